@@ -1,0 +1,1 @@
+//! What every daemon repeats: logs, health and metrics endpoints, shutdown.

@@ -1,0 +1,1 @@
+//! Installs Service routing inside a Kata guest.

@@ -1,0 +1,1 @@
+//! Pushes Service routing into Kata guests.

@@ -1,0 +1,1 @@
+//! Runs the control plane of each tenant.

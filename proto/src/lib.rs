@@ -1,0 +1,1 @@
+//! The gRPC contract between a node and its Kata guests.

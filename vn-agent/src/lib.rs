@@ -1,0 +1,1 @@
+//! The kubelet API as tenants see it.
