@@ -1,1 +1,23 @@
-//! The CRD types, naming rules and metadata keys that all components agree on.
+//! The CRD types, naming rules and metadata keys that all components agree on. No I/O.
+
+mod cluster_version;
+pub mod gate;
+pub mod keys;
+pub mod names;
+mod owner;
+mod pin;
+mod virtual_cluster;
+
+pub use cluster_version::*;
+pub use owner::{Owner, Purpose};
+pub use pin::Pin;
+pub use virtual_cluster::*;
+
+/// The port on which every node's vn-agent serves the kubelet API to tenants.
+pub const VN_AGENT_PORT: u16 = 10550;
+
+/// The `signerName` under which the manager issues vn-agent's serving certificates.
+pub const VN_AGENT_SIGNER: &str = "tenancy.x-k8s.io/vn-agent-serving";
+
+/// The Secret of the root namespace, and the key in it, that holds the tenant's admin kubeconfig.
+pub const ADMIN_KUBECONFIG: &str = "admin-kubeconfig";

@@ -1,0 +1,45 @@
+//! The ClusterVersion resource: the templates of a control plane.
+
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// The workloads that make a tenant's control plane.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "tenancy.x-k8s.io",
+    version = "v1alpha1",
+    kind = "ClusterVersion",
+    shortname = "cv",
+    derive = "PartialEq"
+)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ClusterVersionSpec {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub etcd: Option<Bundle>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_server: Option<Bundle>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub controller_manager: Option<Bundle>,
+}
+
+/// One component of a control plane. The templates stay JSON, so that no field is lost.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Bundle {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub metadata: Option<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub statefulset: Option<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub service: Option<Value>,
+}
+
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}

@@ -1,0 +1,29 @@
+//! Label and annotation keys. Tenants can set none of them in the super cluster.
+
+/// The domain of every key here.
+pub const DOMAIN: &str = "tenancy.x-k8s.io";
+
+/// Annotation on synced objects, and label on pods: the tenant's cluster key.
+pub const CLUSTER: &str = "tenancy.x-k8s.io/cluster";
+/// Annotation: the namespace in the tenant.
+pub const NAMESPACE: &str = "tenancy.x-k8s.io/namespace";
+/// Annotation: the UID of the object that this one copies.
+pub const UID: &str = "tenancy.x-k8s.io/uid";
+/// Annotation: the tenant object's owner references, as JSON.
+pub const OWNER_REFERENCES: &str = "tenancy.x-k8s.io/ownerReferences";
+/// Annotation, and label on synced objects: the VirtualCluster's name.
+pub const VC_NAME: &str = "tenancy.x-k8s.io/vcname";
+/// Annotation, and label on synced objects: the VirtualCluster's namespace.
+pub const VC_NAMESPACE: &str = "tenancy.x-k8s.io/vcnamespace";
+/// Annotation on namespaces: the VirtualCluster's UID.
+pub const VC_UID: &str = "tenancy.x-k8s.io/vcuid";
+/// Annotation, `true` on the namespace that holds a control plane.
+pub const ROOT_NAMESPACE: &str = "tenancy.x-k8s.io/vcrootns";
+/// Annotation on pods: the tenant's own containers of every sort, joined by commas. All others stay hidden.
+pub const CONTAINERS: &str = "tenancy.x-k8s.io/containers";
+/// Annotation on Services: the ClusterIP in the tenant.
+pub const CLUSTER_IP: &str = "tenancy.x-k8s.io/clusterIP";
+/// Label, `true` on the nodes that the syncer puts into a tenant.
+pub const VIRTUAL_NODE: &str = "tenancy.x-k8s.io/virtualnode";
+/// Label, `true` on the StorageClasses and PriorityClasses that tenants get to see.
+pub const PUBLIC: &str = "tenancy.x-k8s.io/super.public";

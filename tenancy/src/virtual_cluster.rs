@@ -1,0 +1,120 @@
+//! The VirtualCluster resource: one tenant.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Pin;
+
+/// A tenant: a Kubernetes control plane of its own, whose pods run on this cluster.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "tenancy.x-k8s.io",
+    version = "v1alpha1",
+    kind = "VirtualCluster",
+    shortname = "vc",
+    namespaced,
+    status = "VirtualClusterStatus",
+    derive = "PartialEq"
+)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct VirtualClusterSpec {
+    /// The ClusterVersion whose templates make the control plane.
+    pub cluster_version_name: String,
+    /// The tenant's DNS domain. The default is `cluster.local`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_domain: Option<String>,
+    /// How many days the control plane's certificates last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pki_expire_days: Option<i64>,
+    /// If given, it must equal the super cluster's Service range, which every tenant shares.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_cidr: Option<String>,
+    /// Labels and annotations with these prefixes are copied up, from the super cluster to the tenant.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub transparent_meta_prefixes: Vec<String>,
+    /// Labels and annotations with these prefixes are copied in neither direction.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub opaque_meta_prefixes: Vec<String>,
+    /// The tenant's cluster DNS.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dns: Option<Dns>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Dns {
+    /// Whether CoreDNS is installed in the tenant, as it is by default.
+    pub enabled: bool,
+}
+
+/// What the manager, and no one else, reports.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct VirtualClusterStatus {
+    #[serde(default)]
+    pub phase: Phase,
+    /// The root namespace, which holds the control plane. Its name is the cluster key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_namespace: Option<String>,
+    /// Why the tenant is in this phase, in one word.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Why the tenant is in this phase, in a sentence.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// Where the tenant's apiserver is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_server: Option<ApiServerAddress>,
+    /// The SHA-256 hashes of the client certificates by which vn-agent knows this tenant.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kubelet_client_certificate_hashes: Vec<Pin>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    Updating,
+    Error,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ApiServerAddress {
+    /// The Service in the root namespace. It serves port 443 too.
+    pub service: String,
+    /// That Service's address, which the apiserver's certificate names.
+    #[serde(rename = "clusterIP")]
+    pub cluster_ip: String,
+}
+
+impl VirtualClusterSpec {
+    pub fn domain(&self) -> &str {
+        self.cluster_domain.as_deref().filter(|domain| !domain.is_empty()).unwrap_or("cluster.local")
+    }
+
+    pub fn installs_dns(&self) -> bool {
+        self.dns.as_ref().is_none_or(|dns| dns.enabled)
+    }
+}
+
+impl VirtualCluster {
+    /// The cluster key, once the manager has claimed the root namespace.
+    pub fn cluster_key(&self) -> Option<&str> {
+        self.status.as_ref()?.cluster_namespace.as_deref()
+    }
+
+    /// Whether the syncer and the node agents are to serve this tenant.
+    pub fn is_served(&self) -> bool {
+        self.metadata.deletion_timestamp.is_none()
+            && self.status.as_ref().is_some_and(|status| matches!(status.phase, Phase::Running | Phase::Updating))
+    }
+}
