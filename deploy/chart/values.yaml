@@ -11,3 +11,43 @@ log:
   level: info
   # json or text.
   format: json
+
+manager:
+  # One replica works; the others wait for its Lease.
+  replicas: 1
+  # The super cluster's Service range, such as 10.96.0.0/12. Empty: read from the ServiceCIDR "kubernetes", which
+  # exists from Kubernetes 1.33.
+  serviceCidr: ""
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+    limits: {memory: 512Mi}
+  nodeSelector: {}
+  tolerations: []
+
+# The ClusterVersion "default". A change reaches new tenants; running ones keep the templates that they started with.
+clusterVersion:
+  enabled: true
+  # Where control planes may run.
+  nodeSelector: {}
+  tolerations: []
+  etcd:
+    image: registry.k8s.io/etcd:3.6.5-0
+    extraArgs: []
+    resources:
+      requests: {cpu: 20m, memory: 64Mi}
+    storage:
+      size: 4Gi
+      # Empty: the super cluster's default StorageClass.
+      className: ""
+  apiServer:
+    image: registry.k8s.io/kube-apiserver:v1.34.3
+    extraArgs: []
+    resources:
+      requests: {cpu: 50m, memory: 256Mi}
+    # ClusterIP, NodePort or LoadBalancer.
+    serviceType: ClusterIP
+  controllerManager:
+    image: registry.k8s.io/kube-controller-manager:v1.34.3
+    extraArgs: []
+    resources:
+      requests: {cpu: 20m, memory: 64Mi}
