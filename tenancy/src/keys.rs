@@ -27,3 +27,11 @@ pub const CLUSTER_IP: &str = "tenancy.x-k8s.io/clusterIP";
 pub const VIRTUAL_NODE: &str = "tenancy.x-k8s.io/virtualnode";
 /// Label, `true` on the StorageClasses and PriorityClasses that tenants get to see.
 pub const PUBLIC: &str = "tenancy.x-k8s.io/super.public";
+/// Label on the super namespaces that hold a tenant's copies, and on the syncer's Lease for it: the VirtualCluster's UID.
+pub const TENANT: &str = "tenancy.x-k8s.io/tenant";
+/// Annotation on the syncer's Lease for a tenant: its usage, as [`Amounts`](crate::Amounts) in JSON.
+pub const USAGE: &str = "tenancy.x-k8s.io/usage";
+/// Annotation on the syncer's Lease for a tenant: why the tenant is not being synced. Absent while it is.
+pub const SYNC_ERROR: &str = "tenancy.x-k8s.io/sync-error";
+/// Annotation on namespaces and claims: `status.restoreCount` when the tenant last had the original. Absent for 0.
+pub const RESTORE_COUNT: &str = "tenancy.x-k8s.io/restore-count";

@@ -6,11 +6,13 @@ pub mod keys;
 pub mod names;
 mod owner;
 mod pin;
+mod quota;
 mod virtual_cluster;
 
 pub use cluster_version::*;
 pub use owner::{Owner, Purpose};
 pub use pin::Pin;
+pub use quota::Amounts;
 pub use virtual_cluster::*;
 
 /// The port on which every node's vn-agent serves the kubelet API to tenants.
