@@ -51,3 +51,25 @@ clusterVersion:
     extraArgs: []
     resources:
       requests: {cpu: 20m, memory: 64Mi}
+
+kataRoutes:
+  # Routes Services inside Kata guests, and holds their pods back until it has. See docs/kata.md.
+  enabled: false
+  # The RuntimeClasses whose pods bypass kube-proxy.
+  runtimeClasses: [kata]
+  # Those of runtimeClasses whose guest image lacks kata-routes-guest. They get the IPv4 iptables driver.
+  iptablesRuntimeClasses: []
+  # The Service ranges. Needed before Kubernetes 1.33; later ones list them as ServiceCIDRs.
+  serviceCIDRs: []
+  criSocket: /run/containerd/containerd.sock
+  # A Secret with tls.crt and tls.key, by which guests know the node daemon. Empty: the chart makes kata-routes-tls.
+  tlsSecret: ""
+  # How often every guest's kernel is compared with what it should hold.
+  scanInterval: 30s
+  # kata-deploy gives Kata nodes this label.
+  nodeSelector:
+    katacontainers.io/kata-runtime: "true"
+  tolerations:
+    - operator: Exists
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
