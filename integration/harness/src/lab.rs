@@ -1,0 +1,108 @@
+//! The lab around the test: its nodes, its faults and its files.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::{Cluster, Run, eventually};
+
+/// A real node.
+#[derive(Clone, Copy, Debug)]
+pub struct Node {
+    pub name: &'static str,
+    pub address: &'static str,
+}
+
+pub const NODES: [Node; 2] =
+    [Node { name: "node-1", address: "10.99.0.1" }, Node { name: "node-2", address: "10.99.0.2" }];
+
+impl Node {
+    /// The part of a pod spec that puts it on this node.
+    pub fn selector(&self) -> serde_json::Value {
+        serde_json::json!({"nodeSelector": {"kubernetes.io/hostname": self.name}})
+    }
+
+    /// A program in this node's namespaces, not yet run.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = command(&["node", self.name]);
+        command.args(arguments);
+        command
+    }
+}
+
+/// The folder of the lab that this process is in. Outside a lab it panics, so no test can touch another cluster.
+pub fn folder() -> PathBuf {
+    let named = fs::read_to_string("/run/virtualcluster-lab");
+    named
+        .expect("this test runs inside the lab: use `make test`, or `integration/lab run cargo test`")
+        .trim_end()
+        .into()
+}
+
+/// The repository's `integration` folder.
+pub fn integration() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
+/// `integration/lab` with these arguments, not yet run.
+pub fn command(arguments: &[&str]) -> Command {
+    let mut command = Command::new(integration().join("lab"));
+    command.args(arguments);
+    command
+}
+
+/// The names of the cases in `integration/cases/FILE.sh`, sorted.
+pub fn case_names(file: &str) -> Vec<String> {
+    let script = fs::read_to_string(integration().join(format!("cases/{file}.sh"))).expect("a file of cases");
+    let mut names: Vec<_> =
+        script.lines().filter_map(|line| line.strip_prefix("case_")?.strip_suffix("() {")).map(str::to_owned).collect();
+    names.sort_unstable();
+    names
+}
+
+/// Kills one of the lab's processes, such as `apiserver` or `kubelet-node-2`, until the result is dropped.
+#[track_caller]
+pub fn stop(process: &str) -> Stopped {
+    command(&["stop", process]).succeeds();
+    Stopped(process.to_owned())
+}
+
+/// Starts its process again on drop, and waits until the apiserver or kubelet answers.
+#[must_use = "the process starts again when this is dropped"]
+pub struct Stopped(String);
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        command(&["start", &self.0]).succeeds();
+        let health = match self.0.strip_prefix("kubelet-") {
+            Some(node) => format!("/api/v1/nodes/{node}/proxy/healthz"),
+            None if matches!(self.0.as_str(), "apiserver" | "etcd") => "/readyz".to_owned(),
+            None => return,
+        };
+        eventually(&self.0, || Cluster::super_cluster().try_kubectl(&["get", "--raw", &health]));
+    }
+}
+
+/// Upgrades the chart with these helm arguments and waits for the rollout, until the result is dropped.
+#[track_caller]
+pub fn reconfigure(helm_arguments: &[&str]) -> Reconfigured {
+    let restore = Reconfigured(());
+    install(helm_arguments);
+    restore
+}
+
+/// Puts the lab's own values back on drop.
+#[must_use = "the values are put back when this is dropped"]
+pub struct Reconfigured(());
+
+impl Drop for Reconfigured {
+    fn drop(&mut self) {
+        install(&[]);
+    }
+}
+
+#[track_caller]
+fn install(helm_arguments: &[&str]) {
+    command(&["install"]).args(helm_arguments).succeeds();
+    command(&["wait"]).succeeds();
+}
