@@ -9,7 +9,7 @@ kubeadm_phase() {
 start_apiserver() {
   local name
   for name in ca apiserver-kubelet-client front-proxy-ca front-proxy-client; do
-    kubeadm init phase certs $name --cert-dir "$PKI" --kubernetes-version "$KUBERNETES" >>"$LAB_DIR/log/kubeadm.log"
+    kubeadm init phase certs "$name" --cert-dir "$PKI" --kubernetes-version "$KUBERNETES" >>"$LAB_DIR/log/kubeadm.log"
   done
   openssl genrsa -out "$PKI/sa.key" 2048
   kubeadm_phase certs apiserver --service-cidr "$SERVICE_CIDR"
@@ -29,7 +29,7 @@ start_apiserver() {
     --requestheader-extra-headers-prefix X-Remote-Extra- \
     --proxy-client-cert-file "$PKI/front-proxy-client.crt" --proxy-client-key-file "$PKI/front-proxy-client.key"
   for name in super-admin controller-manager scheduler; do
-    kubeadm_phase kubeconfig $name --kubeconfig-dir "$LAB_DIR"
+    kubeadm_phase kubeconfig "$name" --kubeconfig-dir "$LAB_DIR"
   done
 }
 

@@ -67,11 +67,11 @@ kubernetes_images() {
 }
 
 stock_images() {
-  local conda kubernetes
-  conda=$(conda_prefix) kubernetes=$(kubernetes_prefix "$KUBERNETES")
+  local conda kubectl
+  conda=$(conda_prefix) kubectl=$(kubernetes_prefix "$KUBERNETES")/bin/kubectl
   cached_image lab.local/pause:1 '"Cmd":["sleep","2147483647"]' add_busybox
   cached_image lab.local/busybox:1 '"Cmd":["sh"]' add_busybox
-  cached_image lab.local/kubectl:1 '"Cmd":["sh"]' add_busybox "$kubernetes/bin/kubectl"
+  cached_image lab.local/kubectl:1 '"Cmd":["sh"]' add_busybox "$kubectl"
   cached_image lab.local/etcd:1 '"Cmd":["etcd"]' true "$conda"/bin/etcd{,ctl}
   cached_image lab.local/coredns:1 '"Entrypoint":["/coredns"]' move_coredns "$conda/bin/coredns"
   kubernetes_images "$KUBERNETES"

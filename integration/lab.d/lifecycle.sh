@@ -39,7 +39,7 @@ start_cluster() {
   importing=$!
   start_controllers
   for_each_node start_kubelet
-  wait $importing
+  wait "$importing"
   await "the nodes" kubectl wait node "${NODES[@]}" --for condition=Ready --timeout 10s
   await "the default ServiceAccount" kubectl get serviceaccount default
 }
@@ -55,6 +55,23 @@ down() {
   fi
   await "the lab's cgroups to empty" remove_cgroups
   rm -rf --one-file-system "$LAB_DIR"
+}
+
+once() {
+  LAB_DIR=$(mktemp -d /tmp/virtualcluster-lab.XXXXXX)
+  trap 'end_once $?' EXIT
+  trap 'exit 130' INT TERM HUP
+  "$LAB" up
+  # A shell holds a trap back until its foreground command ends, but not while it waits.
+  env --default-signal=INT,QUIT "$LAB" run "$@" &
+  wait $!
+}
+
+end_once() {
+  local logs=$ROOT/target/lab-logs/${LAB_DIR##*.}
+  trap '' INT TERM HUP PIPE
+  if (($1 != 0)) && "$LAB" logs "$logs"; then say "the logs are in $logs" || true; fi
+  "$LAB" down
 }
 
 describe_cluster() {

@@ -43,8 +43,8 @@ hold_namespaces() {
   echo "$LAB_DIR" >"$INSIDE_MARK"
   # Kubernetes insists on some paths below these two. An overlay keeps even their mount points off the host.
   for path in /var/lib /var/log; do
-    mkdir -p /run/overlay$path/{upper,work}
-    mount -t overlay -o lowerdir=$path,upperdir=/run/overlay$path/upper,workdir=/run/overlay$path/work overlay $path
+    mkdir -p "/run/overlay$path"/{upper,work}
+    mount -t overlay -o "lowerdir=$path,upperdir=/run/overlay$path/upper,workdir=/run/overlay$path/work" overlay "$path"
   done
   for path in /var/lib/{kubelet,cni,containerd} /var/log/{pods,containers}; do
     mkdir -p "$path" "$LAB_DIR/$node$path"

@@ -11,7 +11,7 @@ node_vpc_ip() { echo "10.200.0.${1#node-}"; }
 
 create_links() {
   local link
-  for link in eth0 vpc; do ip link add $link type veth peer name $link netns "$(<"$LAB_DIR/node-2/pid")"; done
+  for link in eth0 vpc; do ip link add "$link" type veth peer name "$link" netns "$(<"$LAB_DIR/node-2/pid")"; done
 }
 
 configure_network() {
@@ -20,7 +20,7 @@ configure_network() {
   ip link add vpc-node link vpc type macvlan mode bridge
   ip address add "$(node_ip "$node")/24" dev eth0
   ip address add "$(node_vpc_ip "$node")/24" dev vpc-node
-  for link in lo eth0 vpc vpc-node; do ip link set $link up; done
+  for link in lo eth0 vpc vpc-node; do ip link set "$link" up; done
   # A dead end: a ClusterIP needs some route before it is translated.
   ip route add default dev eth0
   for other in "${NODES[@]}"; do

@@ -48,8 +48,9 @@ refresh_image() {
   echo "${changed[@]}"
 }
 
-is_installed() { helm status virtualcluster --namespace $NAMESPACE >/dev/null 2>&1; }
+is_installed() { helm status virtualcluster --namespace "$NAMESPACE" >/dev/null 2>&1; }
 
+# shellcheck disable=SC2120 # `lab install` passes arguments.
 install_chart() {
   local chart=$ROOT/deploy/chart file values=()
   for file in "$INTEGRATION"/*/lab-values.yaml; do values+=(--values "$file"); done
@@ -57,22 +58,22 @@ install_chart() {
   if [ -d "$chart/crds" ] && is_installed; then
     kubectl apply --server-side --force-conflicts -f "$chart/crds" >/dev/null
   fi
-  helm upgrade --install virtualcluster "$chart" --namespace $NAMESPACE --create-namespace --force-conflicts \
-    --reset-values --set image.repository=$PRODUCT_IMAGE,image.tag=dev "${values[@]}" "$@" >/dev/null
+  helm upgrade --install virtualcluster "$chart" --namespace "$NAMESPACE" --create-namespace --force-conflicts \
+    --reset-values --set "image.repository=$PRODUCT_IMAGE,image.tag=dev" "${values[@]}" "$@" >/dev/null
 }
 
 await_rollout() {
   say "waiting for $1"
-  if ! kubectl --namespace $NAMESPACE rollout status "$1" --timeout 300s >/dev/null; then
-    kubectl --namespace $NAMESPACE get pods --output wide >&2
-    kubectl --namespace $NAMESPACE logs "$1" --tail 20 >&2 || true
+  if ! kubectl --namespace "$NAMESPACE" rollout status "$1" --timeout 300s >/dev/null; then
+    kubectl --namespace "$NAMESPACE" get pods --output wide >&2
+    kubectl --namespace "$NAMESPACE" logs "$1" --tail 20 >&2 || true
     die "$1 did not become ready"
   fi
 }
 
 await_product() {
   local workloads workload
-  workloads=$(kubectl --namespace $NAMESPACE get deployments,daemonsets --output name)
+  workloads=$(kubectl --namespace "$NAMESPACE" get deployments,daemonsets --output name)
   for workload in $workloads; do await_rollout "$workload"; done
 }
 
@@ -81,12 +82,13 @@ deploy() {
   local changed existing addon component
   changed=$(refresh_image)
   for addon in "$INTEGRATION"/*/lab-addon; do "$addon"; done
-  existing=$(kubectl --namespace $NAMESPACE get deployments,daemonsets --output name)
+  existing=$(kubectl --namespace "$NAMESPACE" get deployments,daemonsets --output name)
   say "installing the chart"
   install_chart
-  for component in ${*:-$changed}; do
+  (($# == 0)) || changed=$*
+  for component in $changed; do
     if grep -qxF "${WORKLOADS[$component]:-none}" <<<"${existing//.apps/}"; then
-      kubectl --namespace $NAMESPACE rollout restart "${WORKLOADS[$component]}" >/dev/null
+      kubectl --namespace "$NAMESPACE" rollout restart "${WORKLOADS[$component]}" >/dev/null
     fi
   done
 }
