@@ -12,15 +12,19 @@ use serde_json::Value;
     version = "v1alpha1",
     kind = "ClusterVersion",
     shortname = "cv",
-    derive = "PartialEq"
+    derive = "PartialEq",
+    doc = "The templates from which tenants' control planes are made."
 )]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ClusterVersionSpec {
+    /// Required, with a Service.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub etcd: Option<Bundle>,
+    /// Required, with a Service that has port 6443.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub api_server: Option<Bundle>,
+    /// Optional.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub controller_manager: Option<Bundle>,
 }

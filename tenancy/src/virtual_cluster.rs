@@ -2,10 +2,16 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
+use kube::core::Rule;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Pin;
+use crate::{Amounts, Pin};
+
+/// The condition that is true while the tenant is usable.
+pub const READY: &str = "Ready";
+/// The condition that is false while the VirtualCluster or its ClusterVersion needs mending.
+pub const ACCEPTED: &str = "Accepted";
 
 /// A tenant: a Kubernetes control plane of its own, whose pods run on this cluster.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,7 +22,16 @@ use crate::Pin;
     shortname = "vc",
     namespaced,
     status = "VirtualClusterStatus",
-    derive = "PartialEq"
+    derive = "PartialEq",
+    doc = "A tenant: a Kubernetes control plane of its own, whose pods run on this cluster.",
+    printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,
+    printcolumn = r#"{"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.reason"}"#,
+    printcolumn = r#"{"name": "ClusterVersion", "type": "string", "jsonPath": ".spec.clusterVersionName"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "ClusterNamespace", "type": "string", "jsonPath": ".status.clusterNamespace", "priority": 1}"#,
+    validation = fixed_once_running("clusterVersionName"),
+    validation = fixed_once_running("clusterDomain")
 )]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -26,7 +41,7 @@ pub struct VirtualClusterSpec {
     /// The tenant's DNS domain. The default is `cluster.local`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_domain: Option<String>,
-    /// How many days the control plane's certificates last.
+    /// How many days the control plane's certificates last. The default is 365.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pki_expire_days: Option<i64>,
     /// If given, it must equal the super cluster's Service range, which every tenant shares.
@@ -41,6 +56,20 @@ pub struct VirtualClusterSpec {
     /// The tenant's cluster DNS.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dns: Option<Dns>,
+    /// The tenant's share of the syncer's time, beside that of other tenants. The operator's policy caps it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 100))]
+    pub weight: Option<u32>,
+    /// Limits on the sum over all of the tenant's namespaces. They can only lower the operator's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quota: Option<Amounts>,
+}
+
+fn fixed_once_running(field: &str) -> Rule {
+    let value = |object| format!("(has({object}.spec.{field}) ? {object}.spec.{field} : '')");
+    let not_running = "!has(oldSelf.status) || oldSelf.status.phase in ['Pending', 'Error']";
+    Rule::new(format!("{not_running} || {} == {}", value("self"), value("oldSelf")))
+        .message(format!("spec.{field} can't be changed once the tenant is running").as_str())
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -74,6 +103,15 @@ pub struct VirtualClusterStatus {
     /// The SHA-256 hashes of the client certificates by which vn-agent knows this tenant.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kubelet_client_certificate_hashes: Vec<Pin>,
+    /// The UID of the tenant's `kube-system` when it first ran. Another UID means that its etcd was emptied.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "kubeSystemUID")]
+    pub kube_system_uid: Option<String>,
+    /// How often the tenant's state has been restored from a snapshot.
+    #[serde(default)]
+    pub restore_count: u32,
+    /// What the tenant uses of its quota.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Amounts>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -110,6 +148,10 @@ impl VirtualCluster {
     /// The cluster key, once the manager has claimed the root namespace.
     pub fn cluster_key(&self) -> Option<&str> {
         self.status.as_ref()?.cluster_namespace.as_deref()
+    }
+
+    pub fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == type_)
     }
 
     /// Whether the syncer and the node agents are to serve this tenant.
