@@ -1,0 +1,171 @@
+{{ include "vc.serviceAccount" (list $ "vc-manager") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vc-manager
+rules:
+  - apiGroups: [tenancy.x-k8s.io]
+    resources: [virtualclusters]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [tenancy.x-k8s.io]
+    resources: [virtualclusters/status]
+    verbs: [update]
+  - apiGroups: [tenancy.x-k8s.io]
+    resources: [clusterversions]
+    verbs: [get, list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    resourceNames: [kubernetes]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [list, watch]
+  # The admission policy below confines the next four rules to tenants' namespaces.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, create, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    verbs: [create]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    resourceNames: [vc-manager]
+    verbs: [get]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [vc-manager-control-plane]
+    verbs: [bind]
+  # vn-agent's serving certificates.
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [list, watch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests/approval, certificatesigningrequests/status]
+    verbs: [update]
+  - apiGroups: [certificates.k8s.io]
+    resources: [signers]
+    resourceNames: [tenancy.x-k8s.io/vn-agent-serving]
+    verbs: [approve, sign]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+---
+# The manager binds this role to itself in each root namespace, so it needs no access to other Secrets or workloads.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vc-manager-control-plane
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, create, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, create, patch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, create, patch, delete]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, delete]
+  - apiGroups: [""]
+    resources: [pods, events]
+    verbs: [list]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: vc-manager
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [DELETE]}
+      - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], resources: [rolebindings], operations: [CREATE]}
+  matchConditions:
+    - name: by-the-manager
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:vc-manager'
+  validations:
+    - expression: >-
+        request.operation != 'DELETE' ||
+        (has(oldObject.metadata.annotations) && 'tenancy.x-k8s.io/vcuid' in oldObject.metadata.annotations)
+      message: vc-manager may delete only the namespaces of tenants
+    - expression: >-
+        request.operation != 'CREATE' ||
+        (has(namespaceObject.metadata.annotations) && 'tenancy.x-k8s.io/vcrootns' in namespaceObject.metadata.annotations)
+      message: vc-manager may bind roles only in root namespaces
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: vc-manager
+spec:
+  policyName: vc-manager
+  validationActions: [Deny]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: vc-manager
+  namespace: {{ .Release.Namespace }}
+rules:
+  # The syncer reports on each tenant in a Lease. RBAC can't limit creation by name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vc-manager], verbs: [update]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [vn-agent-signer], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: vc-manager
+  namespace: {{ .Release.Namespace }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: vc-manager}
+subjects:
+  - {kind: ServiceAccount, name: vc-manager, namespace: {{ .Release.Namespace }}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: vc-manager
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "vc.selector" "vc-manager" | nindent 4 }}
+spec:
+  replicas: {{ .Values.manager.replicas }}
+  selector:
+    matchLabels:
+      {{- include "vc.selector" "vc-manager" | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "vc.selector" "vc-manager" | nindent 8 }}
+    spec:
+      serviceAccountName: vc-manager
+      {{- with .Values.manager.nodeSelector }}
+      nodeSelector: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.manager.tolerations }}
+      tolerations: {{ toJson . }}
+      {{- end }}
+      containers:
+        - name: manager
+          {{- include "vc.container" . | nindent 10 }}
+          command: [vc-manager]
+          args:
+            {{- include "vc.logFlags" . | nindent 12 }}
+            - --namespace={{ .Release.Namespace }}
+            {{- with .Values.manager.serviceCidr }}
+            - --service-cidr={{ . }}
+            {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+          ports: [{name: admin, containerPort: 8080}]
+          resources: {{ toJson .Values.manager.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            {{- include "vc.restricted" . | nindent 12 }}

@@ -1,1 +1,0 @@
-//! Runs the control plane of each tenant.

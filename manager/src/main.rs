@@ -1,0 +1,114 @@
+//! `vc-manager` runs the control plane of each tenant, and signs vn-agent's serving certificates.
+
+mod attachment;
+mod controller;
+mod diagnosis;
+#[cfg(test)]
+mod fixtures;
+mod halt;
+mod metrics;
+mod namespaces;
+mod pki;
+mod provision;
+mod root;
+mod signer;
+mod status;
+mod syncer_report;
+mod template;
+mod tenant;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use clap::Parser;
+use k8s_openapi::api::networking::v1::ServiceCIDR;
+use kube::{Api, Client};
+use prometheus_client::registry::Registry;
+use vc_daemon::leader::Election;
+use vc_daemon::{LogOptions, Readiness};
+
+use crate::halt::During;
+use crate::metrics::Metrics;
+use crate::pki::Authority;
+use crate::tenant::ServiceRange;
+
+/// The name of the manager's ServiceAccount, Lease and RoleBindings, and its name in `managedFields`.
+const NAME: &str = "vc-manager";
+
+/// Runs the control plane of each VirtualCluster, and signs vn-agent's serving certificates
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    /// The namespace of the installation, with its ServiceAccounts, the Lease and vn-agent's CA
+    #[arg(long, default_value = "vc-system")]
+    namespace: String,
+    /// This replica's name in the leader election
+    #[arg(long, env = "POD_NAME")]
+    identity: String,
+    /// The super cluster's Service range [default: that of the ServiceCIDR "kubernetes"]
+    #[arg(long)]
+    service_cidr: Option<ServiceRange>,
+    /// Where health checks and metrics are served
+    #[arg(long, default_value = "0.0.0.0:8080")]
+    admin_address: SocketAddr,
+    #[command(flatten)]
+    log: LogOptions,
+}
+
+/// What all of the manager's work shares.
+struct Manager {
+    client: Client,
+    namespace: String,
+    service_range: ServiceRange,
+    vn_agent_authority: Authority,
+    metrics: Metrics,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    options.log.init()?;
+    let shutdown = vc_daemon::shutdown_signal()?;
+    let (mut registry, readiness) = (Registry::with_prefix("vc_manager"), Readiness::default());
+    let metrics = Metrics::register(&mut registry);
+    vc_daemon::serve_admin(options.admin_address, registry, readiness.clone())?;
+
+    let client = Client::try_default().await.context("can't configure a client of the super cluster")?;
+    let mut election = Election::new(client.clone(), &options.namespace, NAME, &options.identity);
+    let serve = async {
+        let manager = Arc::new(Manager {
+            service_range: match options.service_cidr {
+                Some(range) => range,
+                None => discover_service_range(&client).await?,
+            },
+            vn_agent_authority: signer::load_authority(&client, &options.namespace).await?,
+            client,
+            namespace: options.namespace,
+            metrics,
+        });
+        readiness.set(true);
+        loop {
+            election.lead(lead(&manager)).await;
+            manager.metrics.stop_leading();
+        }
+    };
+    // Every step can be resumed, so work is simply dropped.
+    let outcome = shutdown.run_until_cancelled(serve).await;
+    election.resign().await;
+    outcome.unwrap_or(Ok(()))
+}
+
+async fn lead(manager: &Arc<Manager>) {
+    manager.metrics.start_leading();
+    tokio::join!(controller::run(manager.clone()), signer::run(manager.clone()));
+}
+
+async fn discover_service_range(client: &Client) -> anyhow::Result<ServiceRange> {
+    let found = Api::<ServiceCIDR>::all(client.clone()).get_opt("kubernetes").await.during("read the Service range")?;
+    let cidrs = found.and_then(|found| found.spec?.cidrs).context(
+        "the super cluster has no ServiceCIDR \"kubernetes\": give its Service range in the chart value \
+         manager.serviceCidr (--service-cidr)",
+    )?;
+    cidrs.join(",").parse().map_err(anyhow::Error::msg)
+}

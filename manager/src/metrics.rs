@@ -1,0 +1,56 @@
+//! The manager's Prometheus metrics.
+
+use std::sync::Arc;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use vc_tenancy::{READY, VirtualCluster};
+
+type ByResult = Family<[(&'static str, &'static str); 1], Counter>;
+
+#[derive(Default)]
+pub struct Metrics {
+    leader: Gauge,
+    tenants: Family<[(&'static str, String); 2], Gauge>,
+    passes: ByResult,
+    certificates: ByResult,
+}
+
+impl Metrics {
+    pub fn register(registry: &mut Registry) -> Self {
+        let metrics = Self::default();
+        registry.register("leader", "1 while this replica holds the Lease", metrics.leader.clone());
+        registry.register("tenants", "VirtualClusters by phase and readiness", metrics.tenants.clone());
+        registry.register("reconciles", "Passes over a VirtualCluster", metrics.passes.clone());
+        registry.register("vn_agent_certificates", "Requests for a serving certificate", metrics.certificates.clone());
+        metrics
+    }
+
+    pub fn start_leading(&self) {
+        self.leader.set(1);
+    }
+
+    pub fn stop_leading(&self) {
+        self.leader.set(0);
+        self.tenants.clear();
+    }
+
+    pub fn count_tenants(&self, tenants: &[Arc<VirtualCluster>]) {
+        self.tenants.clear();
+        for vc in tenants {
+            let phase = vc.status.as_ref().map(|status| status.phase).unwrap_or_default();
+            let ready = vc.condition(READY).is_some_and(|ready| ready.status == "True");
+            self.tenants.get_or_create(&[("phase", format!("{phase:?}")), ("ready", ready.to_string())]).inc();
+        }
+    }
+
+    pub fn count_pass(&self, failed: bool) {
+        self.passes.get_or_create(&[("result", if failed { "error" } else { "ok" })]).inc();
+    }
+
+    pub fn count_certificate(&self, signed: bool) {
+        self.certificates.get_or_create(&[("result", if signed { "signed" } else { "refused" })]).inc();
+    }
+}

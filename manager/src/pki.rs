@@ -1,0 +1,130 @@
+//! Decides which of a tenant's Secrets to write, and makes their content.
+
+mod authority;
+mod table;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use rcgen::KeyPair;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::Serialize;
+use serde_json::json;
+use time::{Duration, OffsetDateTime};
+use vc_tenancy::{Pin, names};
+
+pub use self::authority::{AUTHORITY_DAYS, Authority, Subject, Usage};
+use self::table::Recipe;
+pub use self::table::{VN_AGENT_CA, recipes};
+use crate::halt::Halt;
+
+const CERTIFICATE: &str = "tls.crt";
+const KEY: &str = "tls.key";
+const TRUST: &str = "ca.crt";
+/// An annotation: the hash of all that a Secret was made from. When that changes, the Secret is made anew.
+const RECIPE_HASH: &str = "tenancy.x-k8s.io/recipe-hash";
+/// An annotation: when two thirds of a certificate's life have passed, in Unix time.
+const RENEW_AFTER: &str = "tenancy.x-k8s.io/renew-after";
+
+/// The Secrets of a root namespace, by name.
+pub type Secrets = BTreeMap<String, Secret>;
+
+/// Brings `secrets` up to date, and returns the names of those that changed, issuers first.
+/// A CA or a ServiceAccount key that exists is never replaced.
+pub fn refresh(
+    recipes: &[(&'static str, Recipe)],
+    secrets: &mut Secrets,
+    now: OffsetDateTime,
+) -> Result<Vec<&'static str>, Halt> {
+    let mut changed = Vec::new();
+    for (name, recipe) in recipes {
+        let issuer = recipe.leaf().and_then(|leaf| text(secrets.get(leaf.issuer)?, CERTIFICATE));
+        let hash = names::short_hash(&json!([recipe, issuer]).to_string(), 16);
+        let old = secrets.get(*name);
+        if old.is_some_and(|old| recipe.is_permanent() || is_current(old, &hash, now)) {
+            continue;
+        }
+        let mut secret = make(name, recipe, secrets, now)?;
+        secret.metadata = old.map_or(secret.metadata, |old| old.metadata.clone());
+        secret.annotations_mut().insert(RECIPE_HASH.into(), hash);
+        if let Some(leaf) = recipe.leaf() {
+            let due: OffsetDateTime = now + Duration::days(leaf.days) * 2 / 3;
+            secret.annotations_mut().insert(RENEW_AFTER.into(), due.unix_timestamp().to_string());
+        }
+        secrets.insert((*name).into(), secret);
+        changed.push(*name);
+    }
+    Ok(changed)
+}
+
+fn is_current(secret: &Secret, hash: &str, now: OffsetDateTime) -> bool {
+    let annotation = |key| secret.annotations().get(key).map(String::as_str);
+    annotation(RECIPE_HASH) == Some(hash)
+        && annotation(RENEW_AFTER).is_none_or(|due| due.parse().is_ok_and(|due| now.unix_timestamp() < due))
+}
+
+fn make(name: &str, recipe: &Recipe, secrets: &Secrets, now: OffsetDateTime) -> Result<Secret, Halt> {
+    let issue = |leaf: &table::Leaf| {
+        let issuer = secrets.get(leaf.issuer).ok_or_else(|| Halt::Failed(format!("no Secret {}", leaf.issuer)))?;
+        let (issuer, key) = (Authority::from_secret(issuer)?, KeyPair::generate()?);
+        let certificate = issuer.sign(&leaf.subject, &key, now, Duration::days(leaf.days))?;
+        Ok::<_, Halt>((certificate, key.serialize_pem(), issuer.certificate))
+    };
+    Ok(match recipe {
+        Recipe::Authority(common_name) => Authority::generate(name, common_name, now)?,
+        Recipe::TokenKey => {
+            let key = KeyPair::generate()?;
+            secret(name, [(CERTIFICATE, key.public_key_pem()), (KEY, key.serialize_pem())])
+        }
+        Recipe::Trust(certificate) => secret(name, [(TRUST, certificate.clone())]),
+        Recipe::Certificate(leaf) => {
+            let (certificate, key, trust) = issue(leaf)?;
+            secret(name, [(CERTIFICATE, certificate), (KEY, key), (TRUST, trust)])
+        }
+        Recipe::Kubeconfig { user, cluster, server } => {
+            let (certificate, key, trust) = issue(user)?;
+            let [certificate, key, trust] = [certificate, key, trust].map(|pem| STANDARD.encode(pem));
+            let user = &user.subject.common_name;
+            let kubeconfig = json!({
+                "apiVersion": "v1",
+                "kind": "Config",
+                "clusters": [{"name": cluster, "cluster": {"server": server, "certificate-authority-data": trust}}],
+                "users": [{"name": user, "user": {"client-certificate-data": certificate, "client-key-data": key}}],
+                "contexts": [{"name": "default", "context": {"cluster": cluster, "user": user}}],
+                "current-context": "default",
+            });
+            secret(name, [(name, yaml(&kubeconfig)?)])
+        }
+    })
+}
+
+fn yaml(value: &impl Serialize) -> Result<String, Halt> {
+    serde_saphyr::to_string(value).map_err(|error| Halt::Failed(format!("can't write a kubeconfig: {error}")))
+}
+
+fn secret<const N: usize>(name: &str, files: [(&str, String); N]) -> Secret {
+    let data = BTreeMap::from(files.map(|(file, content)| (file.to_owned(), ByteString(content.into_bytes()))));
+    let type_ = if data.contains_key(KEY) { "kubernetes.io/tls" } else { "Opaque" };
+    let mut secret = Secret { type_: Some(type_.into()), data: Some(data), ..Secret::default() };
+    secret.metadata.name = Some(name.into());
+    secret
+}
+
+pub fn text<'a>(secret: &'a Secret, file: &str) -> Option<&'a str> {
+    str::from_utf8(&secret.data.as_ref()?.get(file)?.0).ok()
+}
+
+/// The pin of the certificate that the apiserver shows to vn-agent.
+pub fn kubelet_client_pin(mounted: &BTreeSet<&str>, secrets: &Secrets) -> Option<Pin> {
+    let name = table::KUBELET_CLIENTS.into_iter().find(|name| mounted.contains(name))?;
+    let der = CertificateDer::from_pem_slice(text(secrets.get(name)?, CERTIFICATE)?.as_bytes()).ok()?;
+    Some(Pin::of_certificate(&der))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,207 @@
+//! Turns what a pass found into the VirtualCluster's status.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+use vc_tenancy::{ACCEPTED, Amounts, ApiServerAddress, Phase, Pin, READY, VirtualCluster, VirtualClusterStatus};
+
+use crate::halt::{Cause, Halt};
+use crate::template::Component;
+
+pub const API_SERVER_READY: &str = "APIServerReady";
+pub const SYNCER_ATTACHED: &str = "SyncerAttached";
+/// Messages quote logs and other programs' errors, which have no limit.
+const MAX_MESSAGE: usize = 1024;
+
+/// What a pass got far enough to learn. Whatever it did not stays in the status as it was.
+#[derive(Default)]
+pub struct Findings {
+    pub root_namespace: Option<String>,
+    pub api_server: Option<ApiServerAddress>,
+    pub pin: Option<Pin>,
+    /// Whether every apiserver has the Secrets as they are now.
+    pub api_server_is_current: bool,
+    pub kube_system_uid: Option<String>,
+    pub usage: Option<Amounts>,
+    pub components: BTreeMap<Component, Result<(), Cause>>,
+    pub attachment: Option<Result<(), Cause>>,
+}
+
+pub fn after_pass(vc: &VirtualCluster, findings: Findings, halt: Option<Halt>, now: Timestamp) -> VirtualClusterStatus {
+    let mut report = Report::new(vc, now);
+    let status = &mut report.status;
+    status.cluster_namespace = findings.root_namespace.or(status.cluster_namespace.take());
+    status.api_server = findings.api_server.or(status.api_server.take());
+    status.kube_system_uid = status.kube_system_uid.take().or(findings.kube_system_uid);
+    status.usage = findings.usage.or(status.usage.take());
+    if let Some(pin) = findings.pin {
+        // The previous certificate stays good until the last apiserver that holds it has gone.
+        let previous = status.kubelet_client_certificate_hashes.drain(..).find(|old| *old != pin);
+        let previous = previous.filter(|_| !findings.api_server_is_current);
+        status.kubelet_client_certificate_hashes = [pin].into_iter().chain(previous).collect();
+    }
+    status.phase = match &halt {
+        _ if vc.is_served() => Phase::Running,
+        Some(Halt::Refused(_)) => Phase::Error,
+        None if status.kube_system_uid.is_some() && findings.components.values().all(Result::is_ok) => Phase::Running,
+        _ => Phase::Pending,
+    };
+
+    match &halt {
+        Some(Halt::Refused(cause)) => report.set(ACCEPTED, Err(cause.clone()), "", ""),
+        None => report.set(ACCEPTED, Ok(()), "Accepted", "the spec and its ClusterVersion are valid"),
+        // An earlier refusal has been mended, or this pass stopped before it could tell.
+        Some(_) => report.status.conditions.retain(|it| it.type_ != ACCEPTED || it.status == "True"),
+    }
+    for (component, health) in &findings.components {
+        report.set(condition_type(*component), health.clone(), "Ready", &format!("{} is ready", component.name()));
+    }
+    if let Some(attachment) = &findings.attachment {
+        report.set(SYNCER_ATTACHED, attachment.clone(), "Attached", "vc-syncer has set the tenant up");
+    }
+    report.conclude(match halt {
+        Some(Halt::Refused(cause) | Halt::Waiting(cause)) => Err(cause),
+        Some(failure) => Err(Cause::new("ReconcileFailed", failure.to_string())),
+        None => findings.components.into_values().chain(findings.attachment).collect(),
+    })
+}
+
+pub fn while_deleting(vc: &VirtualCluster, cause: Cause, now: Timestamp) -> VirtualClusterStatus {
+    let mut report = Report::new(vc, now);
+    report.status.kubelet_client_certificate_hashes.clear();
+    report.status.conditions.retain(|condition| condition.type_ == READY);
+    report.conclude(Err(cause))
+}
+
+fn condition_type(component: Component) -> &'static str {
+    match component {
+        Component::Etcd => "EtcdReady",
+        Component::ApiServer => API_SERVER_READY,
+        Component::ControllerManager => "ControllerManagerReady",
+    }
+}
+
+struct Report {
+    status: VirtualClusterStatus,
+    generation: Option<i64>,
+    now: Timestamp,
+}
+
+impl Report {
+    fn new(vc: &VirtualCluster, now: Timestamp) -> Self {
+        Self { status: vc.status.clone().unwrap_or_default(), generation: vc.metadata.generation, now }
+    }
+
+    /// `reason` and `message` are for a state that is good.
+    fn set(&mut self, type_: &str, state: Result<(), Cause>, reason: &'static str, message: &str) {
+        let status = if state.is_ok() { "True" } else { "False" };
+        let Cause { reason, mut message } = state.err().unwrap_or_else(|| Cause::new(reason, message));
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+        let mut new = Condition {
+            type_: type_.into(),
+            status: status.into(),
+            reason: reason.into(),
+            message,
+            observed_generation: self.generation,
+            last_transition_time: Time(self.now),
+        };
+        match self.status.conditions.iter_mut().find(|old| old.type_ == type_) {
+            Some(old) => {
+                if old.status == new.status {
+                    new.last_transition_time = old.last_transition_time.clone();
+                }
+                *old = new;
+            }
+            None => self.status.conditions.push(new),
+        }
+    }
+
+    /// Sets `Ready`, which `reason` and `message` repeat.
+    fn conclude(mut self, state: Result<(), Cause>) -> VirtualClusterStatus {
+        self.set(READY, state, "TenantControlPlaneRunning", "the tenant is ready for use");
+        let ready = self.status.conditions.iter().find(|condition| condition.type_ == READY);
+        (self.status.reason, self.status.message) = ready.map(|it| (it.reason.clone(), it.message.clone())).unzip();
+        self.status
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::virtual_cluster;
+
+    fn findings(etcd: Result<(), Cause>, attachment: Result<(), Cause>) -> Findings {
+        let components = [(Component::Etcd, etcd), (Component::ApiServer, Ok(()))].into();
+        Findings {
+            components,
+            kube_system_uid: Some("first".into()),
+            attachment: Some(attachment),
+            ..Findings::default()
+        }
+    }
+
+    fn bad(reason: &'static str) -> Result<(), Cause> {
+        Err(Cause::new(reason, "é".repeat(MAX_MESSAGE)))
+    }
+
+    /// Makes a pass, and returns the phase, the reason and whether the tenant is ready.
+    fn pass(vc: &mut VirtualCluster, findings: Findings, halt: Option<Halt>) -> String {
+        let status = after_pass(vc, findings, halt, Timestamp::now());
+        assert!(status.message.as_ref().unwrap().len() <= MAX_MESSAGE);
+        let summary = format!("{:?} {}", status.phase, status.reason.as_ref().unwrap());
+        vc.status = Some(status);
+        format!("{summary} {}", vc.condition(READY).unwrap().status)
+    }
+
+    #[test]
+    fn a_tenant_recovers_from_an_error_and_never_leaves_running() {
+        let vc = &mut virtual_cluster("red", json!({}));
+        let refusal = || Some(Halt::refused("Bad", ""));
+        assert_eq!(pass(vc, Findings::default(), refusal()), "Error Bad False");
+        assert_eq!(vc.condition(ACCEPTED).unwrap().status, "False");
+        assert_eq!(pass(vc, Findings::default(), Some(Halt::waiting("Starting", ""))), "Pending Starting False");
+        assert_eq!(vc.condition(ACCEPTED), None);
+        assert_eq!(pass(vc, findings(bad("Crashed"), bad("Waiting")), None), "Pending Crashed False");
+        assert_eq!(pass(vc, findings(Ok(()), bad("WaitingForSyncer")), None), "Running WaitingForSyncer False");
+        assert_eq!(pass(vc, findings(Ok(()), Ok(())), None), "Running TenantControlPlaneRunning True");
+        assert_eq!(pass(vc, findings(bad("Crashed"), Ok(())), None), "Running Crashed False");
+        assert_eq!(pass(vc, Findings::default(), refusal()), "Running Bad False");
+        assert_eq!(pass(vc, Findings::default(), Some(Halt::Failed("".into()))), "Running ReconcileFailed False");
+    }
+
+    #[test]
+    fn the_uid_of_kube_system_is_recorded_before_running_and_only_once() {
+        let vc = &mut virtual_cluster("red", json!({}));
+        let seen = |uid: Option<&str>| Findings { kube_system_uid: uid.map(Into::into), ..findings(Ok(()), bad("No")) };
+        assert_eq!(pass(vc, seen(None), None), "Pending No False");
+        assert_eq!(pass(vc, seen(Some("first")), None), "Running No False");
+        pass(vc, seen(Some("second")), None);
+        assert_eq!(vc.status.as_ref().unwrap().kube_system_uid.as_deref(), Some("first"));
+    }
+
+    #[test]
+    fn the_same_findings_change_nothing() {
+        let mut vc = virtual_cluster("red", json!({}));
+        vc.status = Some(after_pass(&vc, findings(Ok(()), Ok(())), None, Timestamp::UNIX_EPOCH));
+        assert_eq!(Some(after_pass(&vc, findings(Ok(()), Ok(())), None, Timestamp::now())), vc.status);
+    }
+
+    #[test]
+    fn an_old_pin_lasts_until_the_apiserver_has_restarted() {
+        let mut vc = virtual_cluster("red", json!({}));
+        let [old, new] = [b"old", b"new"].map(|der| Pin::of_certificate(der));
+        let mut pins = |pin: &Pin, api_server_is_current| {
+            pass(&mut vc, Findings { pin: Some(pin.clone()), api_server_is_current, ..findings(Ok(()), Ok(())) }, None);
+            vc.status.clone().unwrap().kubelet_client_certificate_hashes
+        };
+        pins(&old, true);
+        assert_eq!(pins(&new, false), [new.clone(), old.clone()]);
+        assert_eq!(pins(&new, false), [new.clone(), old]);
+        assert_eq!(pins(&new, true), [new]);
+        let deleting = while_deleting(&vc, Cause::new("Deleting", ""), Timestamp::now());
+        assert_eq!(deleting.kubelet_client_certificate_hashes, []);
+    }
+}

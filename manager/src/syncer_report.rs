@@ -1,0 +1,64 @@
+//! What the syncer says about a tenant. It can't write the status, so it annotates its Lease.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, ResourceExt};
+use vc_tenancy::{Amounts, VirtualCluster, keys};
+
+use crate::Manager;
+use crate::attachment::SYNC_FAILED;
+use crate::halt::{During, Halt};
+use crate::status::SYNCER_ATTACHED;
+
+#[derive(Default)]
+pub struct SyncerReport {
+    pub usage: Option<Amounts>,
+    pub error: Option<String>,
+}
+
+impl SyncerReport {
+    pub async fn read(manager: &Manager, vc_uid: &str) -> Result<Self, Halt> {
+        let leases = Api::<Lease>::namespaced(manager.client.clone(), &manager.namespace);
+        let lease = leases.get_opt(&format!("tenant-{vc_uid}")).await.during("read the syncer's Lease")?;
+        Ok(lease.map(|lease| Self::from_annotations(lease.annotations())).unwrap_or_default())
+    }
+
+    pub fn from_annotations(annotations: &BTreeMap<String, String>) -> Self {
+        Self {
+            usage: annotations.get(keys::USAGE).and_then(|usage| serde_json::from_str(usage).ok()),
+            error: annotations.get(keys::SYNC_ERROR).cloned(),
+        }
+    }
+
+    /// Whether the status is behind. Most changes to a Lease are mere renewals.
+    pub fn is_news_for(&self, vc: &VirtualCluster) -> bool {
+        let usage = vc.status.as_ref().and_then(|status| status.usage.as_ref());
+        (self.usage.is_some() && self.usage.as_ref() != usage)
+            || vc.condition(SYNCER_ATTACHED).is_some_and(|shown| match self.error {
+                Some(_) => shown.status == "True",
+                None => shown.reason == SYNC_FAILED,
+            })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{object, virtual_cluster};
+
+    #[test]
+    fn a_renewal_is_no_news() {
+        let mut vc = virtual_cluster("red", json!({}));
+        let attached = json!({"type": SYNCER_ATTACHED, "status": "True", "lastTransitionTime": "2025-01-01T00:00:00Z"});
+        vc.status = object(json!({"usage": {"pods": "1"}, "conditions": [attached]}));
+        let is_news = |key: &str, value: &str| {
+            SyncerReport::from_annotations(&[(key.into(), value.into())].into()).is_news_for(&vc)
+        };
+        assert!(!is_news(keys::USAGE, r#"{"pods": "1"}"#));
+        assert!(is_news(keys::USAGE, r#"{"pods": "2"}"#));
+        assert!(is_news(keys::SYNC_ERROR, "broken"));
+    }
+}

@@ -1,0 +1,223 @@
+//! A ClusterVersion's templates, checked as far as the manager relies on their shape.
+
+mod flags;
+mod render;
+mod shape;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use vc_tenancy::{Bundle, ClusterVersionSpec};
+
+pub use self::render::{Addresses, Manifest, RENDERED_HASH};
+use self::shape::{Service, StatefulSet};
+use crate::halt::Halt;
+
+pub const API_PORT: u16 = 6443;
+/// More than any control plane needs. Each member of etcd adds names to a certificate.
+const MAX_REPLICAS: u16 = 9;
+
+/// The parts of a control plane, in the order in which they start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Component {
+    Etcd,
+    ApiServer,
+    ControllerManager,
+}
+
+impl Component {
+    /// The name of its StatefulSet.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "apiserver",
+            Self::ControllerManager => "controller-manager",
+        }
+    }
+
+    pub fn refuse(self, fault: impl fmt::Display) -> Halt {
+        let field = match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "apiServer",
+            Self::ControllerManager => "controllerManager",
+        };
+        Halt::refused("InvalidTemplate", format!("the ClusterVersion has a broken template in spec.{field}: {fault}"))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Template {
+    pub component: Component,
+    statefulset: StatefulSet,
+    service: Option<Service>,
+}
+
+/// The templates of one control plane. Those of etcd and the apiserver exist, and have a Service.
+#[derive(Clone, Debug)]
+pub struct Templates(BTreeMap<Component, Template>);
+
+impl Templates {
+    pub fn parse(spec: &ClusterVersionSpec) -> Result<Self, Halt> {
+        let mut templates = BTreeMap::new();
+        for (component, bundle) in [
+            (Component::Etcd, &spec.etcd),
+            (Component::ApiServer, &spec.api_server),
+            (Component::ControllerManager, &spec.controller_manager),
+        ] {
+            let template = match bundle {
+                Some(bundle) => Template::parse(component, bundle).map_err(|fault| component.refuse(fault))?,
+                None if component == Component::ControllerManager => continue,
+                None => return Err(component.refuse("it is missing")),
+            };
+            if let Some(name) = template.service_name()
+                && templates.values().any(|other: &Template| other.service_name() == Some(name))
+            {
+                return Err(component.refuse(format!("another component has a Service named {name}")));
+            }
+            templates.insert(component, template);
+        }
+        Ok(Self(templates))
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Template> {
+        self.0.values()
+    }
+
+    pub fn has(&self, component: Component) -> bool {
+        self.0.contains_key(&component)
+    }
+
+    pub fn service_name(&self, component: Component) -> &str {
+        self.0.get(&component).and_then(Template::service_name).unwrap_or_default()
+    }
+
+    /// The host names of etcd's members within the root namespace.
+    pub fn etcd_members(&self) -> Vec<String> {
+        self.0.get(&Component::Etcd).into_iter().flat_map(Template::members).map(|(_, host)| host).collect()
+    }
+
+    pub fn mounted_secrets(&self) -> BTreeSet<&str> {
+        self.iter().flat_map(|template| template.statefulset.spec.template.spec.mounted_secrets()).collect()
+    }
+}
+
+impl Template {
+    fn parse(component: Component, bundle: &Bundle) -> Result<Self, String> {
+        let statefulset: StatefulSet = read("statefulset", bundle.statefulset.as_ref())?.ok_or("no statefulset")?;
+        if statefulset.metadata.name.as_deref().is_some_and(|name| name != component.name()) {
+            return Err(format!("the statefulset must be named {}", component.name()));
+        }
+        if statefulset.spec.replicas.is_some_and(|replicas| !(1..=MAX_REPLICAS).contains(&replicas)) {
+            return Err(format!("the statefulset must have from 1 to {MAX_REPLICAS} replicas"));
+        }
+        let container = statefulset.spec.template.spec.containers.first().ok_or("the statefulset has no container")?;
+        if component == Component::ApiServer && container.command.iter().chain(&container.args).any(|word| word == "-c")
+        {
+            return Err("the apiserver is started by a shell, so the manager can't set its flags".into());
+        }
+
+        let service: Option<Service> = read("service", bundle.service.as_ref())?;
+        match &service {
+            None if component != Component::ControllerManager => return Err("no service".into()),
+            Some(service) if !service.metadata.name.as_deref().is_some_and(vc_tenancy::names::is_dns_label) => {
+                return Err("the service has no valid name".into());
+            }
+            Some(service) if component == Component::ApiServer && service.spec.port(API_PORT).is_none() => {
+                return Err(format!("the service has no port {API_PORT}"));
+            }
+            _ => {}
+        }
+        Ok(Self { component, statefulset, service })
+    }
+
+    fn service_name(&self) -> Option<&str> {
+        self.service.as_ref()?.metadata.name.as_deref()
+    }
+
+    /// Each replica's pod name and host name.
+    fn members(&self) -> impl Iterator<Item = (String, String)> {
+        let spec = &self.statefulset.spec;
+        let service = spec.service_name.as_deref().or(self.service_name()).unwrap_or_default();
+        (0..spec.replicas.unwrap_or(1)).map(move |index| {
+            let pod = format!("{}-{index}", self.component.name());
+            let host = format!("{pod}.{service}");
+            (pod, host)
+        })
+    }
+}
+
+fn read<T: DeserializeOwned>(field: &str, value: Option<&Value>) -> Result<Option<T>, String> {
+    value.map(serde_path_to_error::deserialize).transpose().map_err(|error| format!("{field}: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{self, refusal};
+
+    fn parse_with(pointer: &str, value: Value) -> Result<Templates, Halt> {
+        let mut spec = fixtures::original_cluster_version();
+        *spec.pointer_mut(pointer).unwrap() = value;
+        Templates::parse(&serde_json::from_value(spec).unwrap())
+    }
+
+    #[test]
+    fn a_broken_template_is_told_where() {
+        const CONTAINERS: &str = "/apiServer/statefulset/spec/template/spec/containers";
+        for (pointer, value, expected) in [
+            ("/etcd", Value::Null, "spec.etcd: it is missing"),
+            ("/etcd/service", Value::Null, "spec.etcd: no service"),
+            ("/etcd/statefulset/metadata/name", json!("db"), "must be named etcd"),
+            ("/etcd/statefulset/spec/replicas", json!(60000), "from 1 to 9 replicas"),
+            ("/etcd/statefulset/spec/replicas", json!("three"), "statefulset: spec.replicas: invalid type"),
+            ("/apiServer/service/metadata/name", json!("etcd"), "another component has a Service named etcd"),
+            ("/apiServer/service/spec/ports/0/port", json!(8443), "spec.apiServer: the service has no port 6443"),
+            (CONTAINERS, json!([]), "has no container"),
+            (CONTAINERS, json!([{"command": ["sh", "-c", "kube-apiserver"]}]), "started by a shell"),
+        ] {
+            let cause = refusal(parse_with(pointer, value));
+            assert_eq!(cause.reason, "InvalidTemplate");
+            assert!(cause.message.contains(expected), "{pointer}: {cause:?}");
+        }
+    }
+
+    #[test]
+    fn the_controller_manager_is_optional() {
+        assert!(!parse_with("/controllerManager", Value::Null).unwrap().has(Component::ControllerManager));
+    }
+
+    fn pointers(value: &Value, prefix: &str) -> Vec<String> {
+        let children: Vec<(String, &Value)> = match value {
+            Value::Object(fields) => fields.iter().map(|(key, child)| (key.clone(), child)).collect(),
+            Value::Array(items) => items.iter().enumerate().map(|(index, child)| (index.to_string(), child)).collect(),
+            _ => Vec::new(),
+        };
+        let below = children.into_iter().flat_map(|(key, child)| pointers(child, &format!("{prefix}/{key}")));
+        below.chain([prefix.to_owned()]).collect()
+    }
+
+    proptest! {
+        #![proptest_config(fixtures::seeded())]
+
+        #[test]
+        fn a_damaged_template_is_refused_or_rendered_without_a_token(
+            pointer in prop::sample::select(
+                pointers(&fixtures::original_cluster_version()["apiServer"]["statefulset"], "/apiServer/statefulset")
+            ),
+            damage in prop::sample::select(vec![json!(null), json!(-1), json!("x"), json!([]), json!([1]), json!({})]),
+        ) {
+            match parse_with(&pointer, damage) {
+                Ok(templates) => {
+                    let pod = &fixtures::render(&templates, Component::ApiServer)["spec"]["template"]["spec"];
+                    prop_assert_eq!(&pod["automountServiceAccountToken"], false);
+                }
+                Err(halt) => prop_assert!(matches!(halt, Halt::Refused(_))),
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Turns a template into one tenant's objects.
+
+use std::net::{IpAddr, SocketAddr};
+
+use k8s_openapi::api::core::v1::ServicePort;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::api::ObjectMeta;
+use serde::Serialize;
+use serde_json::{Value, json};
+use vc_tenancy::{keys, names};
+
+use super::shape::PodSpec;
+use super::{API_PORT, Component, Template};
+use crate::pki::{Secrets, VN_AGENT_CA};
+use crate::tenant::Tenant;
+
+/// An annotation: the hash of the object as rendered. An object that has the right one is not written again.
+pub const RENDERED_HASH: &str = "tenancy.x-k8s.io/rendered-hash";
+const HASH_DIGITS: usize = 16;
+const ETCD_PORT: u16 = 2379;
+/// The port of `default/kubernetes`, which gets the ClusterIP of the apiserver's Service.
+const IN_CLUSTER_PORT: u16 = 443;
+const VN_AGENT_CA_PATH: &str = "/etc/virtualcluster/vn-agent-ca";
+
+/// The ClusterIPs of a control plane's Services.
+#[derive(Clone, Copy, Debug)]
+pub struct Addresses {
+    pub api_server: IpAddr,
+    /// `None` if its Service is headless.
+    pub etcd: Option<IpAddr>,
+}
+
+/// An object that is ready to be applied.
+#[derive(Debug)]
+pub struct Manifest {
+    pub component: Component,
+    pub name: String,
+    pub hash: String,
+    pub object: Value,
+}
+
+impl Template {
+    pub fn service(&self, tenant: &Tenant) -> Option<Manifest> {
+        let mut service = self.service.clone()?;
+        if self.component == Component::ApiServer && service.spec.port(IN_CLUSTER_PORT).is_none() {
+            let api = service.spec.port(API_PORT)?;
+            let in_cluster = ServicePort {
+                name: Some("in-cluster".into()),
+                port: IN_CLUSTER_PORT.into(),
+                target_port: api.target_port.clone().or(Some(IntOrString::Int(api.port))),
+                ..ServicePort::default()
+            };
+            // Only a lone port may lack a name.
+            service.spec.ports.first_mut()?.name.get_or_insert_with(|| "api".into());
+            service.spec.ports.push(in_cluster);
+        }
+        Some(self.manifest(tenant, ("v1", "Service"), self.service_name()?, service.metadata, service.spec))
+    }
+
+    pub fn statefulset(&self, tenant: &Tenant, addresses: Addresses, secrets: &Secrets) -> Manifest {
+        let mut set = self.statefulset.clone();
+        // The manager changes a pod only when it must restart, and OnDelete would leave that undone.
+        if set.spec.rest.get("updateStrategy").is_some_and(|strategy| strategy["type"] == "OnDelete") {
+            set.spec.rest.remove("updateStrategy");
+        }
+        let pod = &mut set.spec.template;
+        self.adapt(&mut pod.spec, tenant, addresses);
+        pod.metadata.labels.get_or_insert_default().insert(keys::CLUSTER.into(), tenant.key.clone());
+        for (name, data) in pod.spec.mounted_secrets().filter_map(|name| Some((name, &secrets.get(name)?.data))) {
+            let hash = names::short_hash(&json!(data).to_string(), HASH_DIGITS);
+            pod.metadata.annotations.get_or_insert_default().insert(format!("{name}-hash"), hash);
+        }
+        self.manifest(tenant, ("apps/v1", "StatefulSet"), self.component.name(), set.metadata, set.spec)
+    }
+
+    fn adapt(&self, pod: &mut PodSpec, tenant: &Tenant, addresses: Addresses) {
+        pod.rest.insert("automountServiceAccountToken".into(), false.into());
+        let Some(main) = pod.containers.first_mut() else { return };
+        // The end of the log is how a crash gets its cause into the status.
+        main.rest.entry("terminationMessagePolicy").or_insert("FallbackToLogsOnError".into());
+        match self.component {
+            Component::Etcd => {
+                let members: Vec<_> = self.members().map(|(pod, host)| format!("{pod}=https://{host}:2380")).collect();
+                main.default_flag("initial-cluster", &members.join(","));
+            }
+            Component::ApiServer => {
+                if let Some(etcd) = addresses.etcd {
+                    main.default_flag("etcd-servers", &format!("https://{}", SocketAddr::new(etcd, ETCD_PORT)));
+                }
+                main.default_flag(
+                    "service-account-issuer",
+                    &format!("https://kubernetes.default.svc.{}", tenant.domain),
+                );
+                main.force_flag("service-cluster-ip-range", &tenant.service_range.to_string());
+                main.force_flag("kubelet-preferred-address-types", "InternalIP");
+                main.force_flag("kubelet-certificate-authority", &format!("{VN_AGENT_CA_PATH}/ca.crt"));
+                main.volume_mounts.push(json!({"name": VN_AGENT_CA, "mountPath": VN_AGENT_CA_PATH}));
+                pod.volumes.push(json!({"name": VN_AGENT_CA, "secret": {"secretName": VN_AGENT_CA}}));
+            }
+            Component::ControllerManager => {}
+        }
+    }
+
+    fn manifest(
+        &self,
+        tenant: &Tenant,
+        (api_version, kind): (&str, &str),
+        name: &str,
+        metadata: ObjectMeta,
+        spec: impl Serialize,
+    ) -> Manifest {
+        let mut labels = metadata.labels.unwrap_or_default();
+        labels.insert(keys::VC_NAME.into(), tenant.owner.vc_name.clone());
+        labels.insert(keys::VC_NAMESPACE.into(), tenant.owner.vc_namespace.clone());
+        let mut object = json!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {"name": name, "labels": labels, "annotations": metadata.annotations},
+            "spec": spec,
+        });
+        let hash = names::short_hash(&object.to_string(), HASH_DIGITS);
+        object["metadata"]["annotations"][RENDERED_HASH] = hash.as_str().into();
+        Manifest { component: self.component, name: name.into(), hash, object }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{original_templates, render, tenant};
+
+    fn args(component: Component) -> Value {
+        render(&original_templates(), component)["spec"]["template"]["spec"]["containers"][0]["args"].clone()
+    }
+
+    #[test]
+    fn the_apiserver_gets_the_super_range_and_trusts_vn_agent() {
+        let expected = json!([
+            "--etcd-servers=https://etcd-0.etcd:2379",
+            "--service-account-issuer=https://kubernetes.default.svc.red.example",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--kubelet-preferred-address-types=InternalIP",
+            "--kubelet-certificate-authority=/etc/virtualcluster/vn-agent-ca/ca.crt",
+        ]);
+        assert_eq!(args(Component::ApiServer), expected);
+    }
+
+    #[test]
+    fn etcd_is_told_its_members() {
+        let members = "--initial-cluster=etcd-0=https://etcd-0.etcd:2380,etcd-1=https://etcd-1.etcd:2380";
+        assert_eq!(args(Component::Etcd), json!([members]));
+    }
+
+    #[test]
+    fn unknown_fields_pass_and_on_delete_does_not() {
+        let set = render(&original_templates(), Component::ApiServer);
+        assert_eq!(set["spec"]["template"]["spec"]["fieldOfTheFuture"], 7);
+        assert_eq!(set["spec"].get("updateStrategy"), None);
+    }
+
+    #[test]
+    fn the_apiserver_service_serves_443_too() {
+        let service = original_templates().0[&Component::ApiServer].service(&tenant()).unwrap();
+        let expected = json!([
+            {"name": "api", "port": 6443, "targetPort": "api"},
+            {"name": "in-cluster", "port": 443, "targetPort": "api"},
+        ]);
+        assert_eq!(service.object["spec"]["ports"], expected);
+    }
+}
