@@ -1,0 +1,163 @@
+//! Waits for a VirtualCluster, and says what holds it up.
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+use clap::Args;
+use vc_tenancy::{ACCEPTED, READY, VirtualCluster};
+
+use crate::super_cluster::Target;
+
+const POLL: Duration = Duration::from_millis(250);
+/// A refusal may date from before the ClusterVersion was mended, so the manager gets a moment to withdraw it.
+const REFUSAL_GRACE: Duration = Duration::from_secs(5);
+/// An obstacle that lasts this long is worth a warning, even where there is no terminal to show progress.
+const WARN_AFTER: Duration = Duration::from_secs(20);
+
+#[derive(Args)]
+pub struct WaitOptions {
+    /// How long to wait, such as 90s or 10m
+    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum State {
+    Ready,
+    Refused(String),
+    Unready { reason: String, message: String },
+}
+
+impl State {
+    pub fn of(vc: &VirtualCluster) -> Self {
+        let current = |type_| vc.condition(type_).filter(|it| it.observed_generation == vc.metadata.generation);
+        match (current(ACCEPTED), current(READY)) {
+            (Some(accepted), _) if accepted.status == "False" => Self::Refused(accepted.message.clone()),
+            (_, Some(ready)) if ready.status == "True" => Self::Ready,
+            (_, Some(ready)) => Self::Unready { reason: ready.reason.clone(), message: ready.message.clone() },
+            (_, None) => Self::Unready { reason: "Unseen".into(), message: "vc-manager has not seen it yet".into() },
+        }
+    }
+
+    pub fn message(&self) -> &str {
+        match self {
+            Self::Ready => "it is ready",
+            Self::Refused(message) | Self::Unready { message, .. } => message,
+        }
+    }
+
+    fn reason(&self) -> &str {
+        match self {
+            Self::Ready => "Ready",
+            Self::Refused(_) => "Refused",
+            Self::Unready { reason, .. } => reason,
+        }
+    }
+}
+
+impl WaitOptions {
+    pub async fn until_ready(&self, target: &Target) -> anyhow::Result<VirtualCluster> {
+        let mut progress = Progress::new(target, self.timeout);
+        loop {
+            let state = match target.find().await {
+                Ok(Some(vc)) if vc.metadata.deletion_timestamp.is_none() => match State::of(&vc) {
+                    State::Ready => return Ok(vc),
+                    state => state,
+                },
+                Ok(_) => bail!("{target} was deleted"),
+                Err(error) => unknown(&error),
+            };
+            progress.pause(&state).await?;
+        }
+    }
+
+    pub async fn until_gone(&self, target: &Target, deleted: &VirtualCluster) -> anyhow::Result<()> {
+        let mut progress = Progress::new(target, self.timeout);
+        loop {
+            let state = match target.find().await {
+                Ok(Some(vc)) if vc.metadata.uid == deleted.metadata.uid => State::of(&vc),
+                Ok(_) => return Ok(()),
+                Err(error) => unknown(&error),
+            };
+            progress.pause(&state).await?;
+        }
+    }
+}
+
+/// A wait outlasts a restart of the super apiserver.
+fn unknown(error: &anyhow::Error) -> State {
+    State::Unready { reason: "Unknown".into(), message: error.to_string() }
+}
+
+struct Progress<'a> {
+    target: &'a Target,
+    timeout: Duration,
+    start: Instant,
+    /// The present reason, and since when it has held.
+    reason: (String, Instant),
+    /// What was last printed.
+    shown: String,
+}
+
+impl<'a> Progress<'a> {
+    fn new(target: &'a Target, timeout: Duration) -> Self {
+        let start = Instant::now();
+        Self { target, timeout, start, reason: (String::new(), start), shown: String::new() }
+    }
+
+    /// Reports `state` and sleeps, or fails if there is no point in waiting longer.
+    async fn pause(&mut self, state: &State) -> anyhow::Result<()> {
+        let (target, reason, message) = (self.target, state.reason(), state.message());
+        if self.reason.0 != reason {
+            self.reason = (reason.into(), Instant::now());
+        }
+        let lasted = self.reason.1.elapsed();
+        if matches!(state, State::Refused(_)) && lasted >= REFUSAL_GRACE {
+            bail!("{target} is refused: {message}");
+        }
+        if self.start.elapsed() >= self.timeout {
+            bail!("timed out after {} waiting for {target}: {message}", humantime::format_duration(self.timeout));
+        }
+        if io::stderr().is_terminal() {
+            if self.shown != message {
+                eprintln!("{:>4}s  {message}", self.start.elapsed().as_secs());
+                self.shown = message.into();
+            }
+        } else if lasted >= WARN_AFTER && self.shown != reason && !matches!(reason, "Starting" | "Deleting") {
+            eprintln!("warning: still waiting for {target}: {message}");
+            self.shown = reason.into();
+        }
+        tokio::time::sleep(POLL).await;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn state(type_: &str, status: &str, observed_generation: i64) -> State {
+        let condition = json!({
+            "type": type_, "status": status, "reason": "Why", "message": "because",
+            "observedGeneration": observed_generation, "lastTransitionTime": "2025-01-01T00:00:00Z",
+        });
+        let vc = json!({
+            "metadata": {"generation": 2},
+            "spec": {"clusterVersionName": "default"},
+            "status": {"conditions": [condition]},
+        });
+        State::of(&serde_json::from_value(vc).unwrap())
+    }
+
+    #[test]
+    fn only_conditions_about_the_present_spec_count() {
+        assert_eq!(state(READY, "True", 2), State::Ready);
+        assert_eq!(state(READY, "False", 2).message(), "because");
+        assert_eq!(state(ACCEPTED, "False", 2), State::Refused("because".into()));
+        assert_eq!(state(READY, "True", 1).reason(), "Unseen");
+        assert_eq!(state(ACCEPTED, "False", 1).reason(), "Unseen");
+    }
+}
