@@ -38,6 +38,7 @@ start_cluster() {
   for_each_node import_on "$images" &
   importing=$!
   start_controllers
+  say "the control plane is up; starting the nodes and importing images"
   for_each_node start_kubelet
   wait "$importing"
   await "the nodes" kubectl wait node "${NODES[@]}" --for condition=Ready --timeout 10s
