@@ -35,3 +35,5 @@ pub const USAGE: &str = "tenancy.x-k8s.io/usage";
 pub const SYNC_ERROR: &str = "tenancy.x-k8s.io/sync-error";
 /// Annotation on namespaces and claims: `status.restoreCount` when the tenant last had the original. Absent for 0.
 pub const RESTORE_COUNT: &str = "tenancy.x-k8s.io/restore-count";
+/// Label on a VirtualCluster: `true` asks for its ClusterVersion as that is now. The manager then removes the label.
+pub const READY_FOR_UPGRADE: &str = "tenancy.x-k8s.io/ready-for-upgrade";

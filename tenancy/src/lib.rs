@@ -7,12 +7,14 @@ pub mod names;
 mod owner;
 mod pin;
 mod quota;
+mod release;
 mod virtual_cluster;
 
 pub use cluster_version::*;
 pub use owner::{Owner, Purpose};
 pub use pin::Pin;
 pub use quota::Amounts;
+pub use release::Release;
 pub use virtual_cluster::*;
 
 /// The port on which every node's vn-agent serves the kubelet API to tenants.
@@ -23,3 +25,8 @@ pub const VN_AGENT_SIGNER: &str = "tenancy.x-k8s.io/vn-agent-serving";
 
 /// The Secret of the root namespace, and the key in it, that holds the tenant's admin kubeconfig.
 pub const ADMIN_KUBECONFIG: &str = "admin-kubeconfig";
+
+/// The name of the Lease, in the installation's namespace, on which the syncer reports about a tenant.
+pub fn syncer_lease(vc_uid: &str) -> String {
+    format!("tenant-{vc_uid}")
+}

@@ -12,6 +12,8 @@ use crate::{Amounts, Pin};
 pub const READY: &str = "Ready";
 /// The condition that is false while the VirtualCluster or its ClusterVersion needs mending.
 pub const ACCEPTED: &str = "Accepted";
+/// The condition that is false while an upgrade is under way, has failed or is refused.
+pub const UP_TO_DATE: &str = "UpToDate";
 
 /// A tenant: a Kubernetes control plane of its own, whose pods run on this cluster.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,16 +30,30 @@ pub const ACCEPTED: &str = "Accepted";
     printcolumn = r#"{"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"}"#,
     printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.reason"}"#,
     printcolumn = r#"{"name": "ClusterVersion", "type": "string", "jsonPath": ".spec.clusterVersionName"}"#,
+    printcolumn = r#"{"name": "Kubernetes", "type": "string", "jsonPath": ".status.kubernetesVersion"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name": "ClusterNamespace", "type": "string", "jsonPath": ".status.clusterNamespace", "priority": 1}"#,
-    validation = fixed_once_running("clusterVersionName"),
-    validation = fixed_once_running("clusterDomain")
+    validation = domain_is_fixed_once_running(),
+    validation = origin_is_fixed()
 )]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct VirtualClusterSpec {
-    /// The ClusterVersion whose templates make the control plane.
+    /// The ClusterVersion whose templates make the control plane. Naming another upgrades the tenant.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub cluster_version_name: String,
+    /// A control plane that runs elsewhere, in place of `clusterVersionName`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imported: Option<Imported>,
+    /// How the apiserver is reached from outside the super cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exposure: Option<Exposure>,
+    /// Stops the control plane. The tenant's data stays and its pods keep running.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
+    /// Stops all of the control plane but etcd. `kubectl vc restore` sets it while it loads a snapshot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restoring: bool,
     /// The tenant's DNS domain. The default is `cluster.local`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_domain: Option<String>,
@@ -65,11 +81,46 @@ pub struct VirtualClusterSpec {
     pub quota: Option<Amounts>,
 }
 
-fn fixed_once_running(field: &str) -> Rule {
-    let value = |object| format!("(has({object}.spec.{field}) ? {object}.spec.{field} : '')");
+fn domain_is_fixed_once_running() -> Rule {
+    let value = |object| format!("(has({object}.spec.clusterDomain) ? {object}.spec.clusterDomain : '')");
     let not_running = "!has(oldSelf.status) || oldSelf.status.phase in ['Pending', 'Error']";
     Rule::new(format!("{not_running} || {} == {}", value("self"), value("oldSelf")))
-        .message(format!("spec.{field} can't be changed once the tenant is running").as_str())
+        .message("spec.clusterDomain can't be changed once the tenant is running")
+}
+
+fn origin_is_fixed() -> Rule {
+    Rule::new("has(self.spec.imported) == has(oldSelf.spec.imported)")
+        .message("spec.imported can't be added or removed")
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Imported {
+    /// A Secret beside the VirtualCluster, which vc-manager may read. `kubeconfig` is an admin's, with inline
+    /// credentials; `tls.crt` and `tls.key` are that apiserver's kubelet client certificate and its key.
+    pub secret_name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Exposure {
+    /// The type of the apiserver's Service. The default is the ClusterVersion's.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "type")]
+    pub service_type: Option<ServiceType>,
+    /// More DNS names and IP addresses for the apiserver's certificate.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub extra_names: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum ServiceType {
+    ClusterIP,
+    NodePort,
+    LoadBalancer,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -97,7 +148,13 @@ pub struct VirtualClusterStatus {
     pub message: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// Where the tenant's apiserver is.
+    /// The ClusterVersion that the control plane runs, which is not the spec's until an upgrade has succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_version_name: Option<String>,
+    /// The version that the tenant's apiserver reports.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubernetes_version: Option<String>,
+    /// Where the tenant's apiserver is. An imported one has no Service here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub api_server: Option<ApiServerAddress>,
     /// The SHA-256 hashes of the client certificates by which vn-agent knows this tenant.
@@ -121,6 +178,8 @@ pub enum Phase {
     Pending,
     Running,
     Updating,
+    Paused,
+    Restoring,
     Error,
 }
 
@@ -154,9 +213,17 @@ impl VirtualCluster {
         self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == type_)
     }
 
+    pub fn phase(&self) -> Phase {
+        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    /// Whether the tenant has come up once, and so may have data and pods.
+    pub fn has_run(&self) -> bool {
+        !matches!(self.phase(), Phase::Pending | Phase::Error)
+    }
+
     /// Whether the syncer and the node agents are to serve this tenant.
     pub fn is_served(&self) -> bool {
-        self.metadata.deletion_timestamp.is_none()
-            && self.status.as_ref().is_some_and(|status| matches!(status.phase, Phase::Running | Phase::Updating))
+        self.metadata.deletion_timestamp.is_none() && matches!(self.phase(), Phase::Running | Phase::Updating)
     }
 }

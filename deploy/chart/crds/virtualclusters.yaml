@@ -26,6 +26,9 @@ spec:
     - jsonPath: .spec.clusterVersionName
       name: ClusterVersion
       type: string
+    - jsonPath: .status.kubernetesVersion
+      name: Kubernetes
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -46,7 +49,9 @@ spec:
                 nullable: true
                 type: string
               clusterVersionName:
-                description: The ClusterVersion whose templates make the control plane.
+                description: >-
+                  The ClusterVersion whose templates make the control plane. Naming another
+                  upgrades the tenant.
                 type: string
               dns:
                 description: The tenant's cluster DNS.
@@ -58,11 +63,46 @@ spec:
                 required:
                 - enabled
                 type: object
+              exposure:
+                description: How the apiserver is reached from outside the super cluster.
+                nullable: true
+                properties:
+                  extraNames:
+                    description: More DNS names and IP addresses for the apiserver's certificate.
+                    items:
+                      type: string
+                    maxItems: 32
+                    type: array
+                  type:
+                    description: The type of the apiserver's Service. The default is the ClusterVersion's.
+                    enum:
+                    - ClusterIP
+                    - NodePort
+                    - LoadBalancer
+                    - null
+                    nullable: true
+                    type: string
+                type: object
+              imported:
+                description: A control plane that runs elsewhere, in place of `clusterVersionName`.
+                nullable: true
+                properties:
+                  secretName:
+                    description: |-
+                      A Secret beside the VirtualCluster, which vc-manager may read. `kubeconfig` is an admin's, with inline
+                      credentials; `tls.crt` and `tls.key` are that apiserver's kubelet client certificate and its key.
+                    type: string
+                required:
+                - secretName
+                type: object
               opaqueMetaPrefixes:
                 description: Labels and annotations with these prefixes are copied in neither direction.
                 items:
                   type: string
                 type: array
+              paused:
+                description: Stops the control plane. The tenant's data stays and its pods keep running.
+                type: boolean
               pkiExpireDays:
                 description: How many days the control plane's certificates last. The default is 365.
                 format: int64
@@ -177,6 +217,11 @@ spec:
                     nullable: true
                     x-kubernetes-int-or-string: true
                 type: object
+              restoring:
+                description: >-
+                  Stops all of the control plane but etcd. `kubectl vc restore` sets it while it
+                  loads a snapshot.
+                type: boolean
               serviceCidr:
                 description: >-
                   If given, it must equal the super cluster's Service range, which every tenant
@@ -199,15 +244,13 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
-            required:
-            - clusterVersionName
             type: object
           status:
             description: What the manager, and no one else, reports.
             nullable: true
             properties:
               apiServer:
-                description: Where the tenant's apiserver is.
+                description: Where the tenant's apiserver is. An imported one has no Service here.
                 nullable: true
                 properties:
                   clusterIP:
@@ -222,6 +265,12 @@ spec:
                 type: object
               clusterNamespace:
                 description: The root namespace, which holds the control plane. Its name is the cluster key.
+                nullable: true
+                type: string
+              clusterVersionName:
+                description: >-
+                  The ClusterVersion that the control plane runs, which is not the spec's until
+                  an upgrade has succeeded.
                 nullable: true
                 type: string
               conditions:
@@ -285,6 +334,10 @@ spec:
                   description: The SHA-256 of a certificate's DER form, in lower-case hex.
                   type: string
                 type: array
+              kubernetesVersion:
+                description: The version that the tenant's apiserver reports.
+                nullable: true
+                type: string
               message:
                 description: Why the tenant is in this phase, in a sentence.
                 nullable: true
@@ -295,6 +348,8 @@ spec:
                 - Pending
                 - Running
                 - Updating
+                - Paused
+                - Restoring
                 - Error
                 type: string
               reason:
@@ -420,10 +475,10 @@ spec:
         title: VirtualCluster
         type: object
         x-kubernetes-validations:
-        - message: spec.clusterVersionName can't be changed once the tenant is running
-          rule: "!has(oldSelf.status) || oldSelf.status.phase in ['Pending', 'Error'] || (has(self.spec.clusterVersionName) ? self.spec.clusterVersionName : '') == (has(oldSelf.spec.clusterVersionName) ? oldSelf.spec.clusterVersionName : '')"
         - message: spec.clusterDomain can't be changed once the tenant is running
           rule: "!has(oldSelf.status) || oldSelf.status.phase in ['Pending', 'Error'] || (has(self.spec.clusterDomain) ? self.spec.clusterDomain : '') == (has(oldSelf.spec.clusterDomain) ? oldSelf.spec.clusterDomain : '')"
+        - message: spec.imported can't be added or removed
+          rule: has(self.spec.imported) == has(oldSelf.spec.imported)
     served: true
     storage: true
     subresources:
