@@ -52,6 +52,113 @@ clusterVersion:
     resources:
       requests: {cpu: 20m, memory: 64Mi}
 
+syncer:
+  # The replicas share the tenants. While none runs, tenants can't create Services.
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  nodeSelector: {}
+  tolerations: []
+  # How many objects a replica works on at once, over all of its tenants.
+  workers: 32
+  # How often both sides are compared, whatever the watches said.
+  scanSeconds: 30
+  # Whether Ingresses go down. Their hosts must lie in policy.ingressDomains.
+  ingress: false
+  # The labels of a real node that its virtual nodes show, by prefix.
+  nodeLabels: [kubernetes.io/, beta.kubernetes.io/, topology.kubernetes.io/, node.kubernetes.io/instance-type]
+  # The CoreDNS that each tenant gets.
+  dns:
+    image: registry.k8s.io/coredns/coredns:v1.12.1
+    replicas: 1
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+
+  # What tenants may do. In an allowlist, "*" allows everything. See docs/security.md.
+  policy:
+    # privileged, baseline or restricted.
+    podSecurity: baseline
+    volumeTypes: [configMap, downwardAPI, emptyDir, ephemeral, image, persistentVolumeClaim, projected, secret]
+    runtimeClasses: [kata]
+    # The RuntimeClass that every pod gets.
+    forcedRuntimeClass: ""
+    # Of the classes labelled tenancy.x-k8s.io/super.public=true.
+    priorityClasses: ["*"]
+    storageClasses: ["*"]
+    # The taint keys that pods may tolerate.
+    tolerations: [node.kubernetes.io/not-ready, node.kubernetes.io/unreachable]
+    # The node labels that pods may select by.
+    nodeSelectorKeys: ["*"]
+    # Added to every pod.
+    nodeSelector: {}
+    # The labels of nodes that are always visible, and open to DaemonSets and nodeName. Empty: no pool.
+    nodePool: {}
+    nodePorts: false
+    loadBalancers: false
+    # These domains and all below them. $(NAME) and $(NAMESPACE) stand for the VirtualCluster's.
+    ingressDomains: []
+    metadata:
+      # Labels and annotations in and below these domains steer the super cluster, and are not copied.
+      blockedDomains:
+        - kubernetes.io
+        - k8s.io
+        - x-k8s.io
+        - cncf.io
+        - projectcalico.org
+        - cilium.io
+        - ovn.org
+        - istio.io
+        - linkerd.io
+        - cert-manager.io
+        - metallb.io
+        - universe.tf
+        - argoproj.io
+        - amazonaws.com
+        - k8s.aws
+        - google.com
+        - gke.io
+        - azure.com
+        - workload.identity
+        - aliyun.com
+        - alibabacloud.com
+      # The same for keys without a domain.
+      blockedPrefixes: [io.katacontainers., io.kubernetes., io.containerd., io.cilium]
+      # Exceptions to both.
+      allowedPrefixes:
+        - app.kubernetes.io/
+        - apps.kubernetes.io/
+        - batch.kubernetes.io/
+        - statefulset.kubernetes.io/
+        - service.kubernetes.io/topology-mode
+    # The longest that a pod may take to end.
+    maxGracePeriodSeconds: 3600
+    # How long after a node is cordoned a PodDisruptionBudget may keep pods on it.
+    maxDrainDelaySeconds: 3600
+    # The highest spec.weight that counts.
+    maxWeight: 10
+    # How many of one tenant's objects are worked on at once.
+    requestsInFlight: 8
+    # A tenant whose objects take more memory than this is not synced.
+    cacheBytes: 256Mi
+    # Summed over a tenant's namespaces: cpu, memory, storage, pods, services, namespaces, syncedBytes.
+    quota: {pods: "5000", services: "500", namespaces: "200", syncedBytes: 128Mi}
+    network:
+      # Whether NetworkPolicies keep tenants apart.
+      isolated: true
+      # What is not "the outside". It must cover the pods, Services, nodes and apiserver of the super cluster.
+      clusterRanges: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16, 100.64.0.0/10, 169.254.0.0/16, "fc00::/7", "fe80::/10"]
+      # Parts of clusterRanges that pods may talk to all the same.
+      allowedRanges: []
+      # The nodes' DNS resolvers, if they lie in clusterRanges. Pods may reach their port 53.
+      resolvers: []
+      # What a tenant's apiserver may reach beyond its own tenant, such as an OIDC issuer.
+      controlPlaneRanges: []
+      # Namespaces whose pods may reach tenant pods, such as that of an ingress controller.
+      ingressNamespaces: []
+
+  # Changes to the policy for single tenants, such as {default/red: {nodePorts: true}}.
+  tenants: {}
+
 kataRoutes:
   # Routes Services inside Kata guests, and holds their pods back until it has. See docs/kata.md.
   enabled: false
