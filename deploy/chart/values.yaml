@@ -159,6 +159,39 @@ syncer:
   # Changes to the policy for single tenants, such as {default/red: {nodePorts: true}}.
   tenants: {}
 
+# See docs/vn-agent.md.
+vnAgent:
+  # Through what pods are reached: kubelet or apiserver.
+  upstream: kubelet
+  kubelet:
+    port: 10250
+    # A file on every node with the CA of its kubelet's certificate. Empty: the super apiserver's CA.
+    caFile: ""
+    # What that certificate must name: address (the node's InternalIP) or nodeName.
+    verify: address
+    # Verify nothing.
+    insecure: false
+  # For each tenant on each node.
+  limits:
+    sessions: 1000
+    sessionsPerSecond: 100
+    # 0: no limit.
+    mibPerSecond: 0
+  # How long sessions may go on in an agent that is being replaced.
+  drainSeconds: 300
+  recording:
+    # A folder on every node, writable by user 65532, for recordings of terminal sessions. Empty: none are made.
+    hostPath: ""
+    maxMib: 64
+  extraArgs: []
+  resources:
+    requests: {cpu: 50m, memory: 32Mi}
+  priorityClassName: system-node-critical
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
+
 kataRoutes:
   # Routes Services inside Kata guests, and holds their pods back until it has. See docs/kata.md.
   enabled: false
