@@ -18,18 +18,25 @@ manager:
   # The super cluster's Service range, such as 10.96.0.0/12. Empty: read from the ServiceCIDR "kubernetes", which
   # exists from Kubernetes 1.33.
   serviceCidr: ""
+  # The types of Service that a VirtualCluster may ask for in spec.exposure.
+  exposureTypes: [ClusterIP, NodePort, LoadBalancer]
+  # Whether a VirtualCluster may import a control plane. The daemons then connect to an address of its author's choice.
+  allowImport: true
   resources:
     requests: {cpu: 20m, memory: 32Mi}
     limits: {memory: 512Mi}
   nodeSelector: {}
   tolerations: []
 
-# The ClusterVersion "default". A change reaches new tenants; running ones keep the templates that they started with.
+# The ClusterVersions "default" and "default-ha". A change reaches a running tenant only with `kubectl vc upgrade`.
 clusterVersion:
   enabled: true
   # Where control planes may run.
   nodeSelector: {}
   tolerations: []
+  # How far, in percent, the programs let their heaps grow between collections. Go's default of 100 takes more
+  # memory and less CPU.
+  goGC: 30
   etcd:
     image: registry.k8s.io/etcd:3.6.5-0
     extraArgs: []
