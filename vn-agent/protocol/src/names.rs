@@ -1,0 +1,32 @@
+//! What a pod is called on each side of the agent.
+
+/// One tenant pod and the super pod that stands for it. Both have the same name.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct PodNames {
+    pub name: String,
+    pub tenant_namespace: String,
+    pub tenant_uid: String,
+    pub super_namespace: String,
+    pub super_uid: String,
+    /// The containers that the tenant asked for. Any other was injected and stays hidden.
+    pub containers: Vec<String>,
+}
+
+impl PodNames {
+    pub fn has_container(&self, name: &str) -> bool {
+        self.containers.iter().any(|container| container == name)
+    }
+
+    /// Rewrites text from the node so that it speaks of the tenant's pod.
+    pub fn scrub(&self, text: &str) -> String {
+        // The systemd cgroup driver spells UIDs with underscores.
+        let in_cgroup = |uid: &str| uid.replace('-', "_");
+        text.replace(&self.super_namespace, &self.tenant_namespace)
+            .replace(&self.super_uid, &self.tenant_uid)
+            .replace(&in_cgroup(&self.super_uid), &in_cgroup(&self.tenant_uid))
+    }
+
+    pub fn scrub_bytes(&self, text: &[u8]) -> Vec<u8> {
+        self.scrub(&String::from_utf8_lossy(text)).into_bytes()
+    }
+}

@@ -1,0 +1,126 @@
+//! SPDY/3.1 as Kubernetes speaks it: streams, pings and goodbyes, with no flow control.
+
+mod decoder;
+mod dictionary;
+mod headers;
+
+pub use decoder::{Decoder, MAX_CONTROL_FRAME};
+pub use headers::{Headers, MAX_HEADER_BLOCK};
+
+const CONTROL_VERSION_3: [u8; 2] = [0x80, 3];
+const FIN: u8 = 1;
+const SYN_STREAM: u8 = 1;
+const SYN_REPLY: u8 = 2;
+const RST_STREAM: u8 = 3;
+const PING: u8 = 6;
+const GOAWAY: u8 = 7;
+const HEADERS: u8 = 8;
+/// A frame's length has 24 bits.
+const MAX_PAYLOAD: usize = (1 << 24) - 1;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Frame<'a> {
+    /// A DATA frame, or as much of one as has arrived. Only its last piece has `fin`.
+    Data {
+        stream: u32,
+        fin: bool,
+        payload: &'a [u8],
+    },
+    SynStream {
+        stream: u32,
+        fin: bool,
+        headers: Headers,
+    },
+    SynReply {
+        stream: u32,
+        fin: bool,
+        headers: Headers,
+    },
+    Headers {
+        stream: u32,
+        fin: bool,
+        headers: Headers,
+    },
+    Reset {
+        stream: u32,
+        status: u32,
+    },
+    Ping {
+        id: u32,
+    },
+    GoAway {
+        last_stream: u32,
+        status: u32,
+    },
+}
+
+impl Frame<'_> {
+    /// The stream on which this frame is the sender's last word.
+    pub fn ends_stream(&self) -> Option<u32> {
+        match *self {
+            Self::Data { stream, fin, .. }
+            | Self::SynStream { stream, fin, .. }
+            | Self::SynReply { stream, fin, .. }
+            | Self::Headers { stream, fin, .. } => fin.then_some(stream),
+            Self::Reset { stream, .. } => Some(stream),
+            Self::Ping { .. } | Self::GoAway { .. } => None,
+        }
+    }
+}
+
+/// Writes the frames of one direction of one connection.
+#[derive(Debug, Default)]
+pub struct Encoder {
+    deflater: headers::Deflater,
+}
+
+impl Encoder {
+    pub fn encode(&mut self, frame: &Frame, out: &mut Vec<u8>) {
+        let (kind, fin, words, headers): (_, _, &[u32], _) = match *frame {
+            Frame::Data { stream, fin, payload } => return encode_data(stream, fin, payload, out),
+            Frame::SynStream { stream, fin, ref headers } => (SYN_STREAM, fin, &[stream, 0], Some(headers)),
+            Frame::SynReply { stream, fin, ref headers } => (SYN_REPLY, fin, &[stream], Some(headers)),
+            Frame::Headers { stream, fin, ref headers } => (HEADERS, fin, &[stream], Some(headers)),
+            Frame::Reset { stream, status } => (RST_STREAM, false, &[stream, status], None),
+            Frame::Ping { id } => (PING, false, &[id], None),
+            Frame::GoAway { last_stream, status } => (GOAWAY, false, &[last_stream, status], None),
+        };
+        out.extend(CONTROL_VERSION_3);
+        out.extend([0, kind, 0, 0, 0, 0]);
+        let body = out.len();
+        out.extend(words.iter().flat_map(|word| word.to_be_bytes()));
+        if kind == SYN_STREAM {
+            // Priority and credential slot.
+            out.extend([0, 0]);
+        }
+        if let Some(headers) = headers {
+            self.deflater.write(headers, out);
+        }
+        let trailer = flags_and_length(fin, out.len() - body);
+        out[body - 4..body].copy_from_slice(&trailer);
+    }
+}
+
+fn encode_data(stream: u32, fin: bool, mut payload: &[u8], out: &mut Vec<u8>) {
+    loop {
+        let piece;
+        (piece, payload) = payload.split_at(payload.len().min(MAX_PAYLOAD));
+        out.extend(stream.to_be_bytes());
+        out.extend(flags_and_length(fin && payload.is_empty(), piece.len()));
+        out.extend_from_slice(piece);
+        if payload.is_empty() {
+            return;
+        }
+    }
+}
+
+fn flags_and_length(fin: bool, length: usize) -> [u8; 4] {
+    let [_, high, middle, low] = (length as u32).to_be_bytes();
+    [if fin { FIN } else { 0 }, high, middle, low]
+}
+
+fn take_word(bytes: &mut &[u8]) -> Option<u32> {
+    let (word, rest) = bytes.split_first_chunk()?;
+    *bytes = rest;
+    Some(u32::from_be_bytes(*word))
+}

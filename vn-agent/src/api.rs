@@ -1,0 +1,78 @@
+//! Answers one request of a tenant.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Request, Response, StatusCode, Version};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use vn_agent_protocol::Refusal;
+use vn_agent_protocol::route::{Action, Route};
+
+use crate::audit::Record;
+use crate::tenant::Tenant;
+use crate::{Agent, logs, reports, session};
+
+pub type Body = UnsyncBoxBody<Bytes, io::Error>;
+
+pub const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+
+pub async fn answer(
+    agent: &Arc<Agent>,
+    tenant: &Arc<Tenant>,
+    still_pinned: bool,
+    request: Request<Incoming>,
+) -> Response<Body> {
+    let version = request.version();
+    let answer = if still_pinned {
+        route(agent, tenant, request).await
+    } else {
+        Err(Refusal::new(StatusCode::UNAUTHORIZED, "this client certificate is no longer accepted"))
+    };
+    let mut response = answer.unwrap_or_else(|refusal| {
+        tenant.counters.count_refusal(refusal.status);
+        let mut response = whole(PLAIN_TEXT, refusal.message);
+        *response.status_mut() = refusal.status;
+        if refusal.status == StatusCode::TOO_MANY_REQUESTS {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1));
+        }
+        response
+    });
+    // Nothing may follow a refused upgrade, and apiservers send everything else over HTTP/2.
+    if version != Version::HTTP_2 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+async fn route(
+    agent: &Arc<Agent>,
+    tenant: &Arc<Tenant>,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Refusal> {
+    match Route::parse(request.method(), request.uri().path(), request.uri().query().unwrap_or_default())? {
+        Route::Health => Ok(whole(PLAIN_TEXT, "ok")),
+        Route::Report(report) => reports::serve(agent, tenant, report).await,
+        Route::Pod(wanted) => {
+            let mut record = Record::admit(tenant, &wanted)?;
+            let names = agent.directory.resolve(tenant, &wanted).await.map_err(|refusal| record.refused(refusal))?;
+            match wanted.action {
+                Action::Logs { .. } => logs::serve(agent, &wanted, &names, record).await,
+                _ => session::open(agent, &wanted, names, record, request).await,
+            }
+        }
+    }
+}
+
+pub fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Response<Body> {
+    typed(content_type, Full::new(body.into()).map_err(|never| match never {}).boxed_unsync())
+}
+
+pub fn typed(content_type: &'static str, body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

@@ -1,1 +1,0 @@
-//! The kubelet API as tenants see it.

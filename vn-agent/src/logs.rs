@@ -1,0 +1,51 @@
+//! Container logs, forwarded chunk by chunk with no deadline.
+
+use std::io;
+
+use futures::stream;
+use http::{HeaderMap, Method, Response, StatusCode};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use tokio::time::sleep_until;
+use vn_agent_protocol::Refusal;
+use vn_agent_protocol::names::PodNames;
+use vn_agent_protocol::route::PodRequest;
+
+use crate::api::{self, Body};
+use crate::audit::{End, Record};
+use crate::{Agent, upstream};
+
+pub async fn serve(
+    agent: &Agent,
+    wanted: &PodRequest,
+    names: &PodNames,
+    mut record: Record,
+) -> Result<Response<Body>, Refusal> {
+    let response = agent.upstream.ask_for_pod(Method::GET, wanted, names, HeaderMap::new()).await;
+    let body = match response.map_err(|refusal| record.refused(refusal))? {
+        response if response.status() == StatusCode::OK => response.into_body(),
+        response => return Err(record.refused(upstream::refusal(response, names).await)),
+    };
+    let chunks = stream::try_unfold((body, record, None), |(mut body, mut record, pause)| async move {
+        if let Some(until) = pause {
+            sleep_until(until).await;
+        }
+        match body.frame().await {
+            Some(Ok(frame)) => {
+                let chunk = frame.into_data().unwrap_or_default();
+                let pause = record.spend(0, chunk.len());
+                Ok(Some((Frame::data(chunk), (body, record, pause))))
+            }
+            // The error aborts the response, so that a cut log does not pass for a whole one.
+            Some(Err(error)) => {
+                record.close(End::UpstreamLost);
+                Err(io::Error::other(error))
+            }
+            None => {
+                record.close(End::Completed);
+                Ok(None)
+            }
+        }
+    });
+    Ok(api::typed("text/plain", StreamBody::new(chunks).boxed_unsync()))
+}

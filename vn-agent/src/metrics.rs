@@ -1,0 +1,101 @@
+//! Prometheus series. A tenant carries its own counters, so its series go when it does.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use http::StatusCode;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+
+use crate::Agent;
+use crate::audit::End;
+use crate::directory::Directory;
+use crate::tenant::Tenant;
+
+#[derive(Debug, Default)]
+pub struct Counters {
+    from_client: AtomicU64,
+    from_pod: AtomicU64,
+    events: Mutex<Events>,
+}
+
+#[derive(Debug, Default)]
+struct Events {
+    sessions: BTreeMap<(&'static str, End), u64>,
+    refusals: BTreeMap<StatusCode, u64>,
+}
+
+impl Counters {
+    pub fn count_bytes(&self, from_client: usize, from_pod: usize) {
+        self.from_client.fetch_add(from_client as u64, Ordering::Relaxed);
+        self.from_pod.fetch_add(from_pod as u64, Ordering::Relaxed);
+    }
+
+    pub fn count_session(&self, action: &'static str, end: End) {
+        *self.events().sessions.entry((action, end)).or_default() += 1;
+    }
+
+    pub fn count_refusal(&self, status: StatusCode) {
+        *self.events().refusals.entry(status).or_default() += 1;
+    }
+
+    fn events(&self) -> MutexGuard<'_, Events> {
+        self.events.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub fn registry(agent: &Agent) -> Registry {
+    let mut registry = Registry::with_prefix("vn_agent");
+    let help = "Connections closed before they had shown a tenant's certificate";
+    registry.register("failed_handshakes", help, agent.failed_handshakes.clone());
+    registry.register_collector(Box::new(PerTenant(agent.directory.clone())));
+    registry
+}
+
+#[derive(Debug)]
+struct PerTenant(Arc<Directory>);
+
+/// One tenant's values in a family, each with its labels other than `tenant`.
+type Samples = Vec<(Vec<(&'static str, String)>, u64)>;
+
+impl Collector for PerTenant {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let tenants = self.0.tenants();
+        let mut family = |name, help, kind, samples: fn(&Tenant) -> Samples| {
+            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+            for tenant in &tenants {
+                for (mut labels, value) in samples(tenant) {
+                    labels.insert(0, ("tenant", tenant.name.clone()));
+                    let series = family.encode_family(&labels)?;
+                    match kind {
+                        MetricType::Gauge => ConstGauge::new(value).encode(series)?,
+                        _ => ConstCounter::new(value).encode(series)?,
+                    }
+                }
+            }
+            Ok(())
+        };
+        family("open_sessions", "Sessions that are open", MetricType::Gauge, |tenant| {
+            vec![(vec![], tenant.open_sessions() as u64)]
+        })?;
+        family("sessions", "Sessions that have ended, and why", MetricType::Counter, |tenant| {
+            let labels = |action: &str, end: End| vec![("action", action.into()), ("end", end.name().into())];
+            let events = tenant.counters.events();
+            events.sessions.iter().map(|(&(action, end), &count)| (labels(action, end), count)).collect()
+        })?;
+        family("refusals", "Requests answered with an error", MetricType::Counter, |tenant| {
+            let events = tenant.counters.events();
+            events.refusals.iter().map(|(code, &count)| (vec![("code", code.as_str().into())], count)).collect()
+        })?;
+        family("bytes", "Bytes carried, framing included", MetricType::Counter, |tenant| {
+            let sides = [("client", &tenant.counters.from_client), ("pod", &tenant.counters.from_pod)];
+            sides.map(|(side, bytes)| (vec![("from", side.into())], bytes.load(Ordering::Relaxed))).into()
+        })
+    }
+}
