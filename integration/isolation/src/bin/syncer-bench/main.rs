@@ -1,0 +1,205 @@
+//! The syncer's benchmark. docs/performance.md explains each figure.
+
+mod load;
+mod nodes;
+mod pods;
+mod usage;
+mod watching;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use isolation_integration::Replica;
+use vc_harness::Tenant;
+use vc_harness::bench::{Figure, Table, Target};
+
+use crate::load::{Bursts, Load};
+use crate::pods::Times;
+use crate::usage::{Group, private_memory};
+
+/// `TENANTSxPODS`, such as `4x1000`, for a smaller run that leaves its lab usable.
+const SIZE: &str = "SYNCER_BENCH_SIZE";
+const FULL_SIZE: (usize, usize) = (20, 10_000);
+const TENANTS_AT_ONCE: usize = 5;
+const IDLE_SAMPLES: usize = 60;
+const MIB: f64 = 1024.0 * 1024.0;
+
+struct Run {
+    table: Table,
+    syncer: Replica,
+    started: Instant,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let size = std::env::var(SIZE).ok().map(|text| parse_size(&text)).transpose()?;
+    let (tenants, pods) = size.unwrap_or(FULL_SIZE);
+    let mut run = Run { table: Table::new("syncer"), syncer: Replica::only(), started: Instant::now() };
+    let load = Load::prepare(&run.idle_tenants(tenants).await?).await?;
+    let outcome = run.under_load(&load, pods).await;
+    println!("{}", run.table);
+    if size.is_some() {
+        load.clean_up().await?;
+    }
+    outcome
+}
+
+fn parse_size(text: &str) -> Result<(usize, usize)> {
+    let size = text.split_once('x').and_then(|(tenants, pods)| tenants.parse().ok().zip(pods.parse().ok()));
+    size.filter(|(tenants, pods)| *tenants >= 2 && *pods >= 100)
+        .with_context(|| format!("{SIZE} is TENANTSxPODS, and at least 2x100, not {text:?}"))
+}
+
+/// A percentile of the time between two stages, in milliseconds.
+fn percentile(samples: &[Times], percent: usize, stages: fn(&Times) -> Option<(Instant, Instant)>) -> f64 {
+    let mut spans: Vec<Duration> =
+        samples.iter().filter_map(stages).map(|(from, to)| to.duration_since(from)).collect();
+    spans.sort_unstable();
+    let rank = (spans.len() * percent).div_ceil(100).saturating_sub(1);
+    spans.get(rank).map_or(f64::NAN, |span| span.as_secs_f64() * 1e3)
+}
+
+impl Run {
+    fn say(&self, step: &str) {
+        eprintln!("syncer-bench: {:3} s: {step}", self.started.elapsed().as_secs());
+    }
+
+    fn add(&mut self, figure: Figure) {
+        self.table.add(figure);
+    }
+
+    fn memory(&self, field: &str) -> Result<f64> {
+        Ok(watching::process(&self.syncer)?.memory(field))
+    }
+
+    async fn idle_tenants(&mut self, count: usize) -> Result<Vec<Tenant>> {
+        self.say(&format!("creating {count} tenants"));
+        let tenant = |index: usize| Tenant::shared(&format!("bench-{index}"));
+        let mut tenants = vec![tenant(0)];
+        // The first tenant also pages in the program.
+        let with_one = self.memory("VmRSS")?;
+        std::thread::scope(|scope| {
+            let share =
+                |first| scope.spawn(move || (first..count).step_by(TENANTS_AT_ONCE).map(tenant).collect::<Vec<_>>());
+            let threads: Vec<_> = (1..=TENANTS_AT_ONCE).map(share).collect();
+            tenants.extend(threads.into_iter().flat_map(|thread| thread.join().expect("the tenants start")));
+        });
+
+        self.say("idling");
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        let idle = watching::idle(Duration::from_secs(10)).await;
+        let millicores = |groups: &[Group]| idle.by(groups) / idle.seconds * 1e3 / count as f64;
+        let each = (self.memory("VmRSS")? - with_one) / (count - 1) as f64;
+        self.add(Figure::new("Tenants", count as f64, "real"));
+        self.add(Figure::new("Syncer memory per idle tenant", each / MIB, "MiB").target(Target::AtMost(1.0)));
+        self.add(Figure::new("Syncer CPU per idle tenant", millicores(&[Group::Syncer]), "millicores"));
+        let control_plane = private_memory(&Group::OF_TENANTS) / count as f64;
+        self.add(Figure::new("Control plane and DNS memory per idle tenant", control_plane / MIB, "MiB"));
+        self.add(Figure::new(
+            "Control plane and DNS CPU per idle tenant",
+            millicores(&Group::OF_TENANTS),
+            "millicores",
+        ));
+        Ok(tenants)
+    }
+
+    async fn under_load(&mut self, load: &Load, pods: usize) -> Result<()> {
+        self.idle_latency(load).await?;
+        let (memory, control_planes) = (self.memory("VmRSS")?, private_memory(&Group::OF_TENANTS));
+        let (mut synced, mut direct) = (Bursts::default(), Bursts::default());
+
+        self.say(&format!("{} pods, directly and through tenants", pods / 10));
+        load.burst(&load.direct, pods / 10, &mut direct).await?;
+        load.burst(&load.tenants, pods / 10, &mut synced).await?;
+        self.cost(pods / 10, &synced, memory)?;
+        self.throughput(pods / 10, &synced, &direct);
+
+        self.say(&format!("up to {pods} pods through tenants"));
+        let quiet = load.burst(&load.tenants, pods, &mut synced).await?;
+        self.say("waiting for a scan");
+        let scan = watching::next_scan(&self.syncer).await?;
+        self.cost(pods, &synced, memory)?;
+        let (peak, growth) = (self.memory("VmHWM")?, private_memory(&Group::OF_TENANTS) - control_planes);
+        self.add(Figure::new("Syncer memory in all, at its peak", peak / 1e6, "MB").target(Target::AtMost(200.0)));
+        self.add(Figure::new("Control plane memory per pod", growth / synced.pods as f64 / 1e3, "KB"));
+        self.add(Figure::new(&format!("Scan of {pods} pods"), scan, "s").target(Target::AtMost(0.2)));
+        self.restart(load, synced.pods).await?;
+
+        self.say(&format!("up to {pods} pods directly"));
+        let quiet_direct = load.burst(&load.direct, pods, &mut direct).await?;
+        self.throughput(pods, &synced, &direct);
+        self.fairness(&quiet, &quiet_direct);
+        for (group, seconds) in &synced.spent.cpu {
+            let share = Figure::new(&format!("CPU share: {}", group.name()), seconds / synced.spent.total() * 1e2, "%");
+            self.add(share.baseline("direct", direct.spent.by(&[*group]) / direct.spent.total() * 1e2));
+        }
+
+        self.say("a second replica takes over");
+        nodes::cordon(&load.direct[0].client).await?;
+        let takeover = watching::takeover(&self.syncer).await?;
+        self.add(Figure::new("Takeover from a frozen replica", takeover, "s").target(Target::AtMost(15.0)));
+        self.say("done");
+        Ok(())
+    }
+
+    async fn idle_latency(&mut self, load: &Load) -> Result<()> {
+        self.say("one pod at a time");
+        let (mut synced, mut direct) = (Vec::new(), Vec::new());
+        // The first pods of a namespace and of a node do one-time work, which a median leaves out.
+        for _ in 0..IDLE_SAMPLES {
+            synced.push(load.single(&load.tenants[0]).await?);
+            direct.push(load.single(&load.direct[0]).await?);
+        }
+        let in_all = percentile(&synced, 50, |times| Some((times.sent, times.copied?)));
+        let between = percentile(&synced, 50, |times| times.seen.zip(times.copied));
+        let create = percentile(&direct, 50, |times| Some((times.sent, times.seen?)));
+        self.add(Figure::new("Tenant create to super create, idle, p50", in_all, "ms").baseline("direct", create));
+        self.add(Figure::new("  of that, beyond the API calls", between - create, "ms").target(Target::AtMost(1.0)));
+        Ok(())
+    }
+
+    fn cost(&mut self, size: usize, synced: &Bursts, memory_before: f64) -> Result<()> {
+        let cpu = synced.spent.by(&[Group::Syncer]) / synced.pods as f64 * 1e3;
+        let memory = (self.memory("VmRSS")? - memory_before) / synced.pods as f64 / 1e3;
+        self.add(Figure::new(&format!("Syncer CPU per pod, {size} pods"), cpu, "ms").target(Target::AtMost(2.0)));
+        self.add(
+            Figure::new(&format!("Syncer memory per pod, {size} pods"), memory, "KB").target(Target::AtMost(10.0)),
+        );
+        Ok(())
+    }
+
+    fn throughput(&mut self, size: usize, synced: &Bursts, direct: &Bursts) {
+        let rate = |bursts: &Bursts| bursts.pods as f64 / bursts.spent.seconds;
+        let cpu = |bursts: &Bursts| bursts.spent.total() / bursts.pods as f64 * 1e3;
+        self.add(
+            Figure::new(&format!("Throughput, {size} pods"), rate(synced), "pods/s").baseline("direct", rate(direct)),
+        );
+        self.add(
+            Figure::new(&format!("All CPU per pod, {size} pods"), cpu(synced), "ms").baseline("direct", cpu(direct)),
+        );
+    }
+
+    fn fairness(&mut self, synced: &[Times], direct: &[Times]) {
+        let to_ready = |samples, percent| percentile(samples, percent, |times| Some((times.sent, times.ready?))) / 1e3;
+        let figure = |percent| {
+            let name = format!("Quiet tenant during the burst, create to Ready, p{percent}");
+            Figure::new(&name, to_ready(synced, percent), "s").baseline("direct", to_ready(direct, percent))
+        };
+        self.add(figure(50));
+        self.add(figure(99).target(Target::AtMost(1.0)));
+        let to_copy = percentile(synced, 99, |times| Some((times.sent, times.copied?))) / 1e3;
+        self.add(Figure::new("  create to super create, p99", to_copy, "s"));
+    }
+
+    async fn restart(&mut self, load: &Load, pods: usize) -> Result<()> {
+        self.say("restarting the syncer");
+        let events = load.timeline.events();
+        let restart = watching::restart(&self.syncer, pods).await?;
+        // The syncer counts its own writes, and the watches check that count for pods.
+        let writes = restart.writes.max((load.timeline.events() - events) as f64);
+        load.single(&load.tenants[0]).await.context("the syncer does not serve after its restart")?;
+        self.add(Figure::new("Restart until serving", restart.seconds, "s").target(Target::AtMost(5.0)));
+        self.add(Figure::new("  its writes, Leases aside", writes, "writes").target(Target::AtMost(0.0)));
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! The lab's processes. Its PID namespace shows no others.
+
+use std::fs;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Process(i32);
+
+impl Process {
+    pub fn all() -> Vec<Self> {
+        // It panics outside a lab.
+        vc_harness::lab::folder();
+        let entries = fs::read_dir("/proc").expect("/proc is mounted").flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Self).collect()
+    }
+
+    /// The process of this program in the super cluster's pod with this UID.
+    pub fn in_pod(uid: &str, program: &str) -> Option<Self> {
+        Self::all().into_iter().find(|process| process.program() == program && process.read("cgroup").contains(uid))
+    }
+
+    pub fn program(self) -> String {
+        let command = self.read("cmdline");
+        command.split('\0').next().and_then(|path| path.rsplit('/').next()).unwrap_or_default().to_owned()
+    }
+
+    pub fn is_in_a_pod(self) -> bool {
+        self.read("cgroup").contains("/kubepods/")
+    }
+
+    /// User and system time, or 0 once the process has ended.
+    pub fn cpu_seconds(self) -> f64 {
+        let stat = self.read("stat");
+        let after_name = stat.rsplit(") ").next().unwrap_or_default();
+        let ticks: f64 = after_name.split(' ').skip(11).take(2).filter_map(|field| field.parse::<f64>().ok()).sum();
+        ticks / rustix::param::clock_ticks_per_second() as f64
+    }
+
+    /// A size in `/proc/PID/status`, such as `VmRSS`, in bytes. NaN if there is none.
+    pub fn memory(self, field: &str) -> f64 {
+        let status = self.read("status");
+        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
+        line.and_then(|kibibytes| kibibytes.trim().parse().ok()).unwrap_or(f64::NAN) * 1024.0
+    }
+
+    pub fn signal(self, signal: Signal) -> std::io::Result<()> {
+        Ok(kill_process(Pid::from_raw(self.0).expect("/proc lists positive numbers"), signal)?)
+    }
+
+    pub fn freeze(self) -> Frozen {
+        self.signal(Signal::STOP).expect("the process runs");
+        Frozen(self)
+    }
+
+    fn read(self, file: &str) -> String {
+        fs::read_to_string(format!("/proc/{}/{file}", self.0)).unwrap_or_default()
+    }
+}
+
+#[must_use = "the process goes on when this is dropped"]
+pub struct Frozen(Process);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        // Its liveness probe may have ended it.
+        let _ = self.0.signal(Signal::CONT);
+    }
+}
