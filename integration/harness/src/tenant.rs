@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::ops::Deref;
 use std::path::PathBuf;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{Cluster, eventually, lab};
+use crate::{Cluster, Run, eventually, lab};
 
 /// A [`Cluster`] aimed at a tenant, whose VirtualCluster is in the super cluster's `default` namespace.
 #[derive(Clone, Debug)]
@@ -20,6 +20,12 @@ impl Tenant {
     /// `alpha` and `beta` are everyone's: use a fresh namespace there, and take another name to disturb a tenant.
     #[track_caller]
     pub fn shared(name: &str) -> Self {
+        Self::shared_with(name, json!({"clusterVersionName": "default"}))
+    }
+
+    /// [`Self::shared`], with this spec if it has to be created.
+    #[track_caller]
+    pub fn shared_with(name: &str, spec: Value) -> Self {
         let _lock = lock(name);
         let tenant = Self { name: name.to_owned(), cluster: Cluster::from_kubeconfig(file(name, "kubeconfig")) };
         let host = Cluster::super_cluster();
@@ -28,7 +34,12 @@ impl Tenant {
         let uid = host.field(&object, ".metadata.uid");
         if uid.is_empty() || !fs::read_to_string(file(name, "uid")).is_ok_and(|finished| finished == uid) {
             host.kubectl(&["delete", &object, "--ignore-not-found", "--timeout=180s"]);
-            host.kubectl(&["vc", "create", name, "-o", &tenant.kubeconfig().to_string_lossy()]);
+            let manifest = json!({"apiVersion": "tenancy.x-k8s.io/v1alpha1", "kind": "VirtualCluster",
+                "metadata": {"name": name}, "spec": spec});
+            host.command(&["vc", "create", "-f", "-", "-o"])
+                .arg(tenant.kubeconfig())
+                .input(manifest.to_string())
+                .succeeds();
             fs::write(file(name, "uid"), host.field(&object, ".metadata.uid")).expect("the lab's folder is writable");
         }
         tenant

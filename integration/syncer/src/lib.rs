@@ -1,1 +1,59 @@
-//! End-to-end tests and benchmarks of syncer.
+//! What the syncer's end-to-end tests share.
+
+pub mod manifest;
+mod site;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use serde_json::Value;
+pub use site::{Site, Temporary, old_tenant};
+
+/// A script for a container that only has to be there.
+pub const IDLE: &str = "sleep 3600";
+/// Where a pod finds its ServiceAccount's files.
+pub const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/// Runs each function on a [`Site`] in the super cluster, which shows that it expects what Kubernetes does, and on
+/// one in a tenant. Unless a tenant is named, that is `alpha`, and in the slow tests also [`old_tenant`].
+#[macro_export]
+macro_rules! like_kubernetes {
+    (in $tenant:literal: $($behaviour:ident),+ $(,)?) => {
+        $($crate::like_kubernetes!(@tests $behaviour, $tenant,);)+
+    };
+    (@tests $behaviour:ident, $tenant:literal, $($more:item)?) => {
+        mod $behaviour {
+            #[test]
+            fn in_the_super_cluster() {
+                super::$behaviour(&$crate::Site::in_super_cluster());
+            }
+
+            #[test]
+            fn in_a_tenant() {
+                super::$behaviour(&$crate::Site::in_tenant($tenant));
+            }
+
+            $($more)?
+        }
+    };
+    ($($behaviour:ident),+ $(,)?) => {
+        $($crate::like_kubernetes!(@tests $behaviour, "alpha",
+            #[test]
+            #[ignore = "slow: version skew"]
+            fn in_an_old_tenant() {
+                super::$behaviour(&$crate::Site::of($crate::old_tenant()));
+            }
+        );)+
+    };
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, words: &str) {
+    assert!(text.contains(words), "{words:?} is not in: {text}");
+}
+
+/// The payload of a ServiceAccount token.
+#[track_caller]
+pub fn claims(token: &str) -> Value {
+    let payload = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1).expect("a JWT")).expect("base64");
+    serde_json::from_slice(&payload).expect("JSON")
+}

@@ -1,0 +1,16 @@
+//! A tenant can't tell its cluster from a real one. None of these tests disturbs another.
+
+mod cases;
+mod config;
+mod disruption;
+mod dns;
+mod extensions;
+mod helm;
+mod identity;
+mod lifecycle;
+mod metrics;
+mod nodes;
+mod scheduling;
+mod services;
+mod storage;
+mod warnings;
