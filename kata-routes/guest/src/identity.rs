@@ -1,0 +1,73 @@
+//! Who this guest is: a key made at boot and the sandbox that claimed it. Both outlive a restart of the daemon.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Context;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+
+pub struct Identity {
+    directory: PathBuf,
+}
+
+impl Identity {
+    pub fn open(directory: &Path) -> anyhow::Result<Self> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(directory);
+        made.with_context(|| format!("can't create {}", directory.display()))?;
+        Ok(Self { directory: directory.to_owned() })
+    }
+
+    /// The sandbox that this guest belongs to: the first that was ever offered.
+    pub fn sandbox(&self, offered: &str) -> anyhow::Result<String> {
+        self.read_or_create("sandbox", || Ok(offered.to_owned()))
+    }
+
+    /// Presents the guest's own certificate, which the node pins, and admits clients that `authority` signed.
+    pub fn tls(&self, authority: &Path) -> anyhow::Result<ServerConfig> {
+        let roots = roots(authority).with_context(|| format!("can't read a CA from {}", authority.display()))?;
+        let pem = self.read_or_create("identity.pem", || {
+            let made = rcgen::generate_simple_self_signed(["kata-routes-guest".to_owned()])?;
+            Ok(made.cert.pem() + &made.signing_key.serialize_pem())
+        })?;
+        #[expect(deprecated, reason = "ring is the workspace's provider, though it has no post-quantum key exchange")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let mut config = ServerConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_client_cert_verifier(WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider).build()?)
+            .with_single_cert(
+                vec![CertificateDer::from_pem_slice(pem.as_bytes())?],
+                PrivateKeyDer::from_pem_slice(pem.as_bytes())?,
+            )?;
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        config.send_tls13_tickets = 0;
+        Ok(config)
+    }
+
+    fn read_or_create(&self, name: &str, create: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<String> {
+        let path = self.directory.join(name);
+        let outcome = match fs::read_to_string(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let (text, draft) = (create()?, path.with_extension("new"));
+                fs::write(&draft, &text).and_then(|()| fs::rename(&draft, &path)).map(|()| text)
+            }
+            outcome => outcome,
+        };
+        outcome.with_context(|| format!("can't keep {}", path.display()))
+    }
+}
+
+fn roots(path: &Path) -> anyhow::Result<RootCertStore> {
+    let pem = fs::read_to_string(path)?;
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes()) {
+        roots.add(certificate?)?;
+    }
+    anyhow::ensure!(!roots.is_empty(), "it holds no certificate");
+    Ok(roots)
+}

@@ -1,1 +1,0 @@
-//! Installs Service routing inside a Kata guest.

@@ -1,0 +1,135 @@
+//! The contents of an nftables table, as plain data.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::abi;
+use super::expression::Expression;
+use crate::netlink::{Attributes, Writer};
+
+pub type Rule = Vec<Expression>;
+
+#[derive(Debug, Default)]
+pub struct Ruleset {
+    pub sets: BTreeMap<String, Set>,
+    pub chains: BTreeMap<String, Chain>,
+}
+
+#[derive(Debug, Default)]
+pub struct Set {
+    pub shape: Shape,
+    /// Empty for a set that packets fill.
+    pub elements: HashMap<Vec<u8>, Value>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shape {
+    pub flags: u32,
+    pub key: DataType,
+    /// `None` for a set that is no map.
+    pub value: Option<DataType>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DataType {
+    /// Only `nft` looks at this, to print elements.
+    pub id: u32,
+    pub bytes: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct Chain {
+    pub hook: Option<Hook>,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hook {
+    pub kind: String,
+    pub number: u32,
+    pub priority: i32,
+    pub policy: u32,
+}
+
+/// What a map element or an immediate expression holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    None,
+    Bytes(Vec<u8>),
+    Verdict { code: i32, chain: Option<String> },
+}
+
+impl Ruleset {
+    pub fn forget(&mut self, name: &str) {
+        self.sets.remove(name);
+        self.chains.remove(name);
+    }
+
+    /// The kernel can't change a set's shape or a chain's hook in place.
+    pub fn can_become(&self, wanted: &Self) -> bool {
+        wanted.sets.iter().all(|(name, set)| self.sets.get(name).is_none_or(|held| held.shape == set.shape))
+            && wanted
+                .chains
+                .iter()
+                .all(|(name, chain)| self.chains.get(name).is_none_or(|held| held.hook == chain.hook))
+    }
+}
+
+impl Chain {
+    pub fn has_rules(&self, wanted: &[Rule]) -> bool {
+        let same = |(held, wanted): (&Rule, &Rule)| {
+            held.len() == wanted.len() && held.iter().zip(wanted).all(|(held, wanted)| held.satisfies(wanted))
+        };
+        self.rules.len() == wanted.len() && self.rules.iter().zip(wanted).all(same)
+    }
+}
+
+impl Value {
+    pub const DROP: Self = Self::Verdict { code: libc::NF_DROP, chain: None };
+
+    pub fn goto(chain: impl Into<String>) -> Self {
+        Self::Verdict { code: libc::NFT_GOTO, chain: Some(chain.into()) }
+    }
+
+    /// Writes it as the attribute `kind`.
+    pub fn write(&self, kind: u16, writer: &mut Writer) {
+        match self {
+            Self::None => {}
+            Self::Bytes(bytes) => Self::write_bytes(bytes, kind, writer),
+            Self::Verdict { code, chain } => {
+                writer.nested(kind, |data| {
+                    data.nested(abi::DATA_VERDICT, |verdict| {
+                        verdict.number(abi::VERDICT_CODE, code.cast_unsigned());
+                        if let Some(chain) = chain {
+                            verdict.text(abi::VERDICT_CHAIN, chain);
+                        }
+                    });
+                });
+            }
+        }
+    }
+
+    pub fn write_bytes(bytes: &[u8], kind: u16, writer: &mut Writer) {
+        writer.nested(kind, |data| {
+            data.bytes(abi::DATA_VALUE, bytes);
+        });
+    }
+
+    /// Reads it from the attribute `kind`.
+    pub fn read(kind: u16, attributes: Attributes) -> Self {
+        match attributes.get(kind).and_then(|data| data.iter().next()) {
+            Some((abi::DATA_VALUE, bytes)) => Self::Bytes(bytes.0.to_vec()),
+            Some((abi::DATA_VERDICT, verdict)) => Self::Verdict {
+                code: verdict.number(abi::VERDICT_CODE).unwrap_or_default().cast_signed(),
+                chain: verdict.text(abi::VERDICT_CHAIN).map(str::to_owned),
+            },
+            _ => Self::None,
+        }
+    }
+
+    pub fn into_bytes(self) -> Option<Vec<u8>> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+}

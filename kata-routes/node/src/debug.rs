@@ -1,0 +1,19 @@
+//! The debugging commands. Each is one JSON question to a node's daemon, and one JSON answer.
+
+mod answer;
+mod cli;
+mod print;
+mod reach;
+mod report;
+mod server;
+mod target;
+mod trace;
+
+pub use answer::status_of;
+pub use cli::Command;
+pub use reach::relay;
+pub use report::Health;
+pub use server::serve;
+
+/// Only root can connect. A workstation gets here by `exec` into the daemon's pod, so RBAC decides who may ask.
+pub const SOCKET: &str = "/run/kata-routes/debug.sock";

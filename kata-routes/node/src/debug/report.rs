@@ -1,0 +1,139 @@
+//! Questions and answers. The answers are also what `-o json` prints.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::guests::Driver;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Question {
+    Status(Place),
+    Show(PodName),
+    Diff(PodName),
+    Trace(PodName, String),
+}
+
+/// With a tenant, the namespace is the tenant's name for it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Place {
+    pub tenant: Option<String>,
+    pub namespace: Option<String>,
+}
+
+impl Place {
+    /// Whether the tenant asked for, as NAME or NAMESPACE/NAME, is this VirtualCluster.
+    pub fn names_tenant(&self, namespace: &str, name: &str) -> bool {
+        self.tenant.as_ref().is_some_and(|it| it == name || it.split_once('/') == Some((namespace, name)))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PodName {
+    pub place: Place,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Health {
+    Synced,
+    Lagging,
+    Failing,
+}
+
+impl Health {
+    pub const ALL: [Self; 3] = [Self::Synced, Self::Lagging, Self::Failing];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Synced => "synced",
+            Self::Lagging => "lagging",
+            Self::Failing => "failing",
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GuestStatus {
+    pub node: String,
+    /// The VirtualCluster, as NAMESPACE/NAME.
+    pub tenant: Option<String>,
+    /// As the pod's owner knows it.
+    pub namespace: String,
+    pub super_namespace: String,
+    pub pod: String,
+    pub sandbox: Option<String>,
+    pub driver: Driver,
+    pub state: Health,
+    pub generation: Option<u64>,
+    pub wanted_generation: u64,
+    pub lag_seconds: f64,
+    pub repairs: u64,
+    pub setup_seconds: Option<f64>,
+    pub scan_seconds: Option<f64>,
+    pub last_error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rule {
+    pub destination: String,
+    pub service: Option<String>,
+    pub action: String,
+    pub endpoints: Vec<SocketAddr>,
+    pub affinity_seconds: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Holdings {
+    pub rules: Vec<Rule>,
+    pub faults: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Differences {
+    pub differences: Vec<Difference>,
+    pub faults: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Difference {
+    pub wanted: Option<Rule>,
+    pub installed: Option<Rule>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trace {
+    pub verdict: Verdict,
+    pub explanation: String,
+    pub service: Option<String>,
+    pub destination: Option<String>,
+    pub ip_route: Option<String>,
+    /// The installed rule that the packet meets.
+    pub rule: Option<Rule>,
+    /// The destination first, then its endpoints.
+    pub probes: Vec<Probe>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Ok,
+    NoSuchService,
+    OtherTenant,
+    WrongPort,
+    NoReadyEndpoint,
+    StaleRules,
+    NoRoute,
+    BackendUnreachable,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Probe {
+    pub address: SocketAddr,
+    pub outcome: String,
+}

@@ -1,0 +1,43 @@
+//! Tells a pod's owner why it has no rules. The syncer copies the event into the tenant.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::Api;
+use kube::api::{ObjectMeta, PostParams};
+
+use super::Node;
+use super::fleet::Pod;
+
+const COMPONENT: &str = "kata-routes";
+const REASON: &str = "KataRoutesFailed";
+const DEADLINE: Duration = Duration::from_secs(10);
+
+pub async fn warn(node: &Node, pod: &Pod, cause: &str) {
+    let now = Some(Time(Timestamp::now()));
+    let event = Event {
+        metadata: ObjectMeta { generate_name: Some(format!("{COMPONENT}-")), ..ObjectMeta::default() },
+        involved_object: ObjectReference {
+            api_version: Some("v1".to_owned()),
+            kind: Some("Pod".to_owned()),
+            namespace: Some(pod.key.namespace.to_string()),
+            name: Some(pod.key.name.to_string()),
+            uid: Some(pod.uid.clone()),
+            ..ObjectReference::default()
+        },
+        type_: Some("Warning".to_owned()),
+        reason: Some(REASON.to_owned()),
+        message: Some(format!("Can't install the pod's Service rules: {cause}")),
+        source: Some(EventSource { component: Some(COMPONENT.to_owned()), host: Some(node.name.clone()) }),
+        count: Some(1),
+        first_timestamp: now.clone(),
+        last_timestamp: now,
+        ..Event::default()
+    };
+    let events = Api::namespaced(node.client.clone(), &pod.key.namespace);
+    if let Ok(Err(error)) = tokio::time::timeout(DEADLINE, events.create(&PostParams::default(), &event)).await {
+        tracing::warn!(pod = %pod.key, %error, "can't record an event");
+    }
+}

@@ -1,1 +1,0 @@
-//! Pushes Service routing into Kata guests.

@@ -1,0 +1,273 @@
+//! Every Service of the super cluster, whose each is, and a view for each tenant that has a guest on this node.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use kata_routes_table::{IpNet, Route};
+
+use super::compile::{Rank, compile};
+use super::objects::{Key, Service, Slice, Tenancy, Tenant};
+use super::view::{View, sentinel};
+
+/// Whose Services a guest gets.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Super,
+    /// By the VirtualCluster's UID.
+    Tenant(Arc<str>),
+}
+
+#[derive(Default)]
+pub struct SharedCatalog(Mutex<Catalog>);
+
+impl SharedCatalog {
+    pub fn lock(&self) -> MutexGuard<'_, Catalog> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    services: BTreeMap<Key, Service>,
+    slices: HashMap<Key, Slice>,
+    /// The slices of each Service, whether or not it exists yet.
+    slices_of: HashMap<Key, Vec<Key>>,
+    namespaces: HashMap<Arc<str>, Tenancy>,
+    tenants: HashMap<Key, Tenant>,
+    ranges: Vec<IpNet>,
+    zone: Option<String>,
+    views: HashMap<Scope, View>,
+}
+
+impl Catalog {
+    pub fn set_service(&mut self, key: Key, service: Option<Service>) {
+        match service {
+            Some(service) => self.services.insert(key.clone(), service),
+            None => self.services.remove(&key),
+        };
+        self.refresh(&key);
+    }
+
+    pub fn set_slice(&mut self, key: Key, slice: Option<Slice>) {
+        let service_of = |slice: &Slice| Key { namespace: key.namespace.clone(), name: slice.service.clone() };
+        let before = self.slices.remove(&key).as_ref().map(service_of);
+        if let Some((service, mut siblings)) = before.as_ref().and_then(|it| self.slices_of.remove_entry(it)) {
+            siblings.retain(|sibling| *sibling != key);
+            self.slices_of.extend((!siblings.is_empty()).then_some((service, siblings)));
+        }
+        let after = slice.as_ref().map(service_of);
+        if let Some((service, slice)) = after.clone().zip(slice) {
+            self.slices_of.entry(service).or_default().push(key.clone());
+            self.slices.insert(key, slice);
+        }
+        before.iter().filter(|_| before != after).chain(&after).for_each(|service| self.refresh(service));
+    }
+
+    pub fn set_namespace(&mut self, name: Arc<str>, tenancy: Option<Tenancy>) {
+        if self.namespaces.get(&name) == tenancy.as_ref() {
+            return;
+        }
+        let services: Vec<_> = self.services_in(&name).cloned().collect();
+        if let Some(view) = self.scope_of(&name).and_then(|scope| self.views.get_mut(&scope)) {
+            services.iter().for_each(|service| view.set(Some(service.clone()), Vec::new()));
+        }
+        match tenancy {
+            Some(tenancy) => self.namespaces.insert(name, tenancy),
+            None => self.namespaces.remove(&name),
+        };
+        services.iter().for_each(|service| self.refresh(service));
+    }
+
+    pub fn set_tenant(&mut self, key: Key, tenant: Option<Tenant>) {
+        let after = tenant.as_ref().and_then(|tenant| tenant.api_server.clone());
+        let before = match tenant {
+            Some(tenant) => self.tenants.insert(key, tenant),
+            None => self.tenants.remove(&key),
+        };
+        before.and_then(|tenant| tenant.api_server).iter().chain(&after).for_each(|service| self.refresh(service));
+    }
+
+    pub fn set_zone(&mut self, zone: Option<String>) {
+        if self.zone != zone {
+            self.zone = zone;
+            self.services.keys().cloned().collect::<Vec<_>>().iter().for_each(|service| self.refresh(service));
+        }
+    }
+
+    pub fn set_ranges(&mut self, ranges: Vec<IpNet>) {
+        self.views.values_mut().for_each(|view| view.set(None, built_in(&ranges)));
+        self.ranges = ranges;
+    }
+
+    /// Compiles the view if it has to. It is kept while someone subscribes to it.
+    pub fn view(&mut self, scope: &Scope) -> &View {
+        let view = self.views.remove(scope).unwrap_or_else(|| {
+            let mut view = View::new();
+            view.set(None, built_in(&self.ranges));
+            let namespaces = self.namespaces.keys().filter(|name| self.scope_of(name).as_ref() == Some(scope));
+            for service in namespaces.flat_map(|name| self.services_in(name)) {
+                view.set(Some(service.clone()), self.routes(service));
+            }
+            view
+        });
+        self.views.entry(scope.clone()).or_insert(view)
+    }
+
+    pub fn drop_unused_views(&mut self) {
+        self.views.retain(|_, view| view.is_used());
+    }
+
+    /// `None` for a namespace that has not been seen yet. Its Services go to nobody, and its pods wait.
+    pub fn scope_of(&self, namespace: &str) -> Option<Scope> {
+        Some(match self.namespaces.get(namespace)? {
+            Tenancy::Super => Scope::Super,
+            Tenancy::Tenant { uid, .. } => Scope::Tenant(uid.clone()),
+        })
+    }
+
+    /// The VirtualCluster's namespace and name.
+    pub fn tenant_name(&self, scope: &Scope) -> Option<&Key> {
+        self.tenant(scope).map(|(key, _)| key)
+    }
+
+    /// An object's name as its owner knows it.
+    pub fn own_name(&self, key: &Key) -> Key {
+        match self.namespaces.get(&key.namespace) {
+            Some(Tenancy::Tenant { namespace: Some(namespace), .. }) => Key::new(namespace, &key.name),
+            Some(Tenancy::Tenant { .. }) if self.is_offered(key) => Key::new("default", "kubernetes"),
+            _ => key.clone(),
+        }
+    }
+
+    /// The Services that guests of this scope get.
+    pub fn offered(&self, scope: &Scope) -> impl Iterator<Item = (&Key, &Service)> {
+        let in_scope = |key: &Key| self.scope_of(&key.namespace).as_ref() == Some(scope) && self.is_offered(key);
+        self.services.iter().filter(move |(key, _)| in_scope(key))
+    }
+
+    pub fn service(&self, key: &Key) -> Option<&Service> {
+        self.services.get(key)
+    }
+
+    /// Anyone's Service that has this address.
+    pub fn service_at(&self, address: IpAddr) -> Option<&Key> {
+        self.services.iter().find_map(|(key, service)| service.has_address(address).then_some(key))
+    }
+
+    fn tenant(&self, scope: &Scope) -> Option<(&Key, &Tenant)> {
+        self.tenants.iter().find(|(_, tenant)| matches!(scope, Scope::Tenant(uid) if *uid == tenant.uid))
+    }
+
+    /// Of a root namespace, the tenant gets only its apiserver.
+    fn is_offered(&self, key: &Key) -> bool {
+        match self.namespaces.get(&key.namespace) {
+            Some(Tenancy::Tenant { uid, namespace: None }) => {
+                let tenant = self.tenant(&Scope::Tenant(uid.clone()));
+                tenant.is_some_and(|(_, tenant)| tenant.api_server.as_ref() == Some(key))
+            }
+            known => known.is_some(),
+        }
+    }
+
+    fn services_in(&self, namespace: &str) -> impl Iterator<Item = &Key> {
+        let from = self.services.range(Key::new(namespace, "")..).map(|(key, _)| key);
+        from.take_while(move |key| *key.namespace == *namespace)
+    }
+
+    fn routes(&self, key: &Key) -> Vec<(Rank, Route)> {
+        let Some(service) = self.services.get(key).filter(|_| self.is_offered(key)) else { return Vec::new() };
+        let slices = self.slices_of.get(key).into_iter().flatten().filter_map(|slice| self.slices.get(slice));
+        compile(key, service, &slices.collect::<Vec<_>>(), self.zone.as_deref())
+    }
+
+    fn refresh(&mut self, service: &Key) {
+        if let Some(scope) = self.scope_of(&service.namespace).filter(|scope| self.views.contains_key(scope)) {
+            let routes = self.routes(service);
+            self.views.entry(scope).and_modify(|view| view.set(Some(service.clone()), routes));
+        }
+    }
+}
+
+fn built_in(ranges: &[IpNet]) -> Vec<(Rank, Route)> {
+    ranges.iter().copied().map(Route::range).chain([sentinel()]).map(|route| (Rank::BuiltIn, route)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use kata_routes_table::Protocol;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::super::objects::{Endpoint, Port};
+    use super::*;
+
+    fn scopes() -> [Scope; 3] {
+        [Scope::Super, Scope::Tenant("0".into()), Scope::Tenant("1".into())]
+    }
+
+    /// One of each sort of watch event, made of a few small numbers.
+    fn apply(catalog: &mut Catalog, (kind, [namespace, name, variant], exists): (u8, [u8; 3], bool)) {
+        let key = Key::new(&namespace.to_string(), &name.to_string());
+        let ports = [Port { name: "".into(), protocol: Protocol::Tcp, number: 80 }].into();
+        let (cluster_ips, external_ips) =
+            ([[10, 96, namespace, name].into()].into(), [[1, 1, 1, variant].into()].into());
+        let (address, for_zones) = ([10, 0, 0, name].into(), [name.to_string()].into());
+        let endpoint = Endpoint {
+            address,
+            ready: true,
+            serving: true,
+            terminating: false,
+            local: true,
+            for_this_node: None,
+            for_zones,
+        };
+        match kind {
+            0 => catalog.set_service(
+                key,
+                exists.then_some(Service { cluster_ips, external_ips, ports, affinity_seconds: None, local: false }),
+            ),
+            1 => catalog.set_slice(
+                key,
+                exists.then(|| Slice { service: variant.to_string().into(), ports, endpoints: [endpoint].into() }),
+            ),
+            2 => {
+                let tenant =
+                    Tenancy::Tenant { uid: name.to_string().into(), namespace: (variant > 0).then(String::new) };
+                catalog.set_namespace(key.namespace, exists.then_some(if name == 2 { Tenancy::Super } else { tenant }));
+            }
+            3 => {
+                let uid = variant.to_string();
+                let tenant = Tenant { uid: uid.as_str().into(), api_server: Some(key) };
+                catalog.set_tenant(Key::new("default", &uid), exists.then_some(tenant));
+            }
+            _ => catalog.set_zone(exists.then(|| variant.to_string())),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_view_that_follows_events_equals_a_new_one_and_holds_only_its_own(
+            events in vec((0..5_u8, [0..3_u8, 0..3, 0..3], proptest::bool::weighted(0.8)), 0..80),
+        ) {
+            let mut catalog = Catalog::default();
+            scopes().iter().for_each(|scope| _ = catalog.view(scope));
+            events.into_iter().for_each(|event| apply(&mut catalog, event));
+            let followed = scopes().map(|scope| catalog.view(&scope).table().clone());
+            catalog.drop_unused_views();
+            for (scope, table) in scopes().iter().zip(followed) {
+                prop_assert_eq!(catalog.view(scope).table(), &table);
+                for route in table.routes() {
+                    if let IpAddr::V4(address) = route.destination.address()
+                        && let [10, 96, namespace, _] = address.octets()
+                    {
+                        prop_assert_eq!(catalog.scope_of(&namespace.to_string()), Some(scope.clone()));
+                    }
+                }
+            }
+        }
+    }
+}

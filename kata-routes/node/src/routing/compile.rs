@@ -1,0 +1,129 @@
+//! One Service's routes, by kube-proxy's rules.
+
+use std::net::{IpAddr, SocketAddr};
+
+use kata_routes_table::{Action, Affinity, Destination, Frontend, Protocol, Route, hash};
+
+use super::objects::{Endpoint, Key, Port, Service, Slice};
+
+/// Decides between Services that claim one destination. The lower wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    /// The start gate and the Service ranges.
+    BuiltIn,
+    ClusterIp,
+    External,
+}
+
+type Candidate<'a> = (SocketAddr, &'a Endpoint);
+
+pub fn compile(key: &Key, service: &Service, slices: &[&Slice], zone: Option<&str>) -> Vec<(Rank, Route)> {
+    let mut routes = Vec::new();
+    for &cluster_ip in &service.cluster_ips {
+        routes.push((Rank::ClusterIp, Route::other_ports(cluster_ip)));
+        for port in &service.ports {
+            let all = candidates(slices, port, cluster_ip);
+            let anywhere = usable(all.iter(), hints(&all, zone));
+            let route = |address, backends: &[SocketAddr]| {
+                let action = match (backends, &anywhere[..]) {
+                    ([], []) => Action::Reject,
+                    ([], _) => Action::Drop,
+                    _ => Action::Forward { backends: backends.to_vec(), affinity: affinity(key, service, port) },
+                };
+                let keeps_flows = |(socket, it): &&Candidate| {
+                    port.protocol == Protocol::Udp && it.serving && backends.binary_search(socket).is_err()
+                };
+                let destination = Destination::Port(Frontend { address, protocol: port.protocol, port: port.number });
+                Route { destination, action, draining: distinct(all.iter().filter(keeps_flows)) }
+            };
+            let local = service.local.then(|| usable(all.iter().filter(|(_, it)| it.local), |_| true));
+            routes.push((Rank::ClusterIp, route(cluster_ip, local.as_ref().unwrap_or(&anywhere))));
+            let external = service.external_ips.iter().filter(|address| address.is_ipv4() == cluster_ip.is_ipv4());
+            routes.extend(external.map(|&address| (Rank::External, route(address, &anywhere))));
+        }
+    }
+    routes
+}
+
+fn candidates<'a>(slices: &[&'a Slice], port: &Port, family: IpAddr) -> Vec<Candidate<'a>> {
+    let mut all = Vec::new();
+    for slice in slices {
+        if let Some(target) = slice.ports.iter().find(|it| it.name == port.name && it.protocol == port.protocol) {
+            let alike = slice.endpoints.iter().filter(|it| it.address.is_ipv4() == family.is_ipv4());
+            all.extend(alike.map(|it| (SocketAddr::new(it.address, target.number), it)));
+        }
+    }
+    all
+}
+
+/// The ready endpoints that are `preferred`, or else the terminating ones that still serve.
+fn usable<'a>(
+    all: impl Iterator<Item = &'a Candidate<'a>> + Clone,
+    preferred: impl Fn(&Endpoint) -> bool,
+) -> Vec<SocketAddr> {
+    let ready = distinct(all.clone().filter(|(_, it)| it.ready && preferred(it)));
+    if ready.is_empty() { distinct(all.filter(|(_, it)| it.serving && it.terminating)) } else { ready }
+}
+
+/// Hints count only if every ready endpoint has one, and one of them points here. Node hints come before zone hints.
+fn hints<'a>(all: &[Candidate], zone: Option<&'a str>) -> impl Fn(&Endpoint) -> bool + use<'a> {
+    let for_zone = move |it: &Endpoint| it.for_zones.iter().any(|hint| Some(hint.as_str()) == zone);
+    let for_node = |it: &Endpoint| it.for_this_node == Some(true);
+    let ready = || all.iter().map(|(_, it)| *it).filter(|it| it.ready);
+    let by_node = ready().all(|it| it.for_this_node.is_some()) && ready().any(for_node);
+    let by_zone = ready().all(|it| !it.for_zones.is_empty()) && ready().any(for_zone);
+    move |it| if by_node { for_node(it) } else { !by_zone || for_zone(it) }
+}
+
+/// An endpoint can be in two slices, and must not get a double share.
+fn distinct<'a>(candidates: impl Iterator<Item = &'a Candidate<'a>>) -> Vec<SocketAddr> {
+    let mut sockets: Vec<_> = candidates.map(|(socket, _)| *socket).collect();
+    sockets.sort_unstable();
+    sockets.dedup();
+    sockets
+}
+
+fn affinity(key: &Key, service: &Service, port: &Port) -> Option<Affinity> {
+    let names = [&key.namespace, &key.name, &*port.name, port.protocol.name()].map(str::as_bytes);
+    service.affinity_seconds.map(|seconds| Affinity { group: hash(&names), seconds })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    prop_compose! {
+        fn endpoint()(host in 1..6_u8, state in any::<[bool; 4]>(), for_this_node: Option<bool>, zones in vec("[ab]", 0..2))
+            -> Endpoint
+        {
+            let [ready, serving, terminating, local] = state;
+            let (address, for_zones) = ([10, 0, 0, host].into(), zones.into());
+            Endpoint { address, ready, serving, terminating, local, for_this_node, for_zones }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+
+        #[test]
+        fn hints_never_cost_a_service_its_last_endpoint(endpoints in vec(endpoint(), 0..6), local: bool) {
+            let ports = [Port { name: "".into(), protocol: Protocol::Udp, number: 53 }];
+            let slice = Slice { service: "dns".into(), ports: ports.clone().into(), endpoints: endpoints.into() };
+            let (cluster_ips, external_ips) = ([[10, 96, 0, 1].into()].into(), [].into());
+            let service = Service { cluster_ips, external_ips, ports: ports.into(), affinity_seconds: None, local };
+            let (_, route) = compile(&Key::new("a", "dns"), &service, &[&slice], Some("a")).remove(1);
+
+            let allowed = || slice.endpoints.iter().filter(|it| it.local || !local);
+            let any_ready = allowed().any(|it| it.ready);
+            let fit: Vec<_> = allowed().filter(|it| if any_ready { it.ready } else { it.serving && it.terminating }).collect();
+            prop_assert_eq!(route.backends().is_empty(), fit.is_empty());
+            prop_assert!(route.backends().iter().all(|backend| fit.iter().any(|it| it.address == backend.ip())));
+            prop_assert!(route.backends().is_sorted_by(|first, second| first < second));
+            prop_assert!(route.draining.iter().all(|socket| !route.backends().contains(socket)));
+        }
+    }
+}

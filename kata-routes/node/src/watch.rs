@@ -1,0 +1,116 @@
+//! Feeds the catalog and the fleet from the super cluster.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Debug;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures::{StreamExt, future};
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::networking::v1::ServiceCIDR;
+use kata_routes_table::IpNet;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Config, Event};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+use vc_tenancy::VirtualCluster;
+
+use crate::guests::{Fleet, Node};
+use crate::routing::{Key, Service, Slice, Tenancy, Tenant};
+
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+/// Returns once everything has been listed. The watches go on in the background.
+pub async fn start(fleet: &Arc<Fleet>, ranges: Vec<IpNet>) {
+    let (node, all) = (fleet.node(), Config::default);
+    let (fleet, name) = (fleet.clone(), &node.name);
+    let mut listed = vec![
+        follow(
+            node,
+            all().labels("!service.kubernetes.io/service-proxy-name"),
+            |node, key, it: Option<core::Service>| {
+                let service = it.map(Service::from);
+                node.catalog.lock().set_service(key, service);
+            },
+        ),
+        follow(node, all().labels("!service.kubernetes.io/headless"), |node, key, it: Option<EndpointSlice>| {
+            let slice = it.and_then(|slice| Slice::read(slice, &node.name));
+            node.catalog.lock().set_slice(key, slice);
+        }),
+        follow(node, all(), |node, key, it: Option<core::Namespace>| {
+            node.catalog.lock().set_namespace(key.name, it.map(|namespace| Tenancy::read(namespace.annotations())));
+        }),
+        follow(node, all(), |node, key, it: Option<VirtualCluster>| {
+            node.catalog.lock().set_tenant(key, it.and_then(Tenant::read));
+        }),
+        follow(node, all().fields(&format!("metadata.name={name}")), |node, _, it: Option<core::Node>| {
+            node.catalog.lock().set_zone(it.and_then(|own| own.labels().get(ZONE).cloned()));
+        }),
+        follow(node, all().fields(&format!("spec.nodeName={name}")), move |_, key, it: Option<core::Pod>| {
+            fleet.set_pod(key, it);
+        }),
+    ];
+    if ranges.is_empty() {
+        let mut objects = BTreeMap::new();
+        listed.push(follow(node, all(), move |node, key, it: Option<ServiceCIDR>| {
+            match it.and_then(|object| object.spec?.cidrs) {
+                Some(ranges) => objects.insert(key, ranges),
+                None => objects.remove(&key),
+            };
+            node.catalog.lock().set_ranges(objects.values().flatten().filter_map(|text| text.parse().ok()).collect());
+        }));
+    } else {
+        node.catalog.lock().set_ranges(ranges);
+    }
+    future::join_all(listed).await;
+}
+
+/// Calls `set` with every object, and with `None` for each that goes, even if it went while the watch was broken.
+fn follow<K>(
+    node: &Arc<Node>,
+    config: Config,
+    mut set: impl FnMut(&Node, Key, Option<K>) + Send + 'static,
+) -> oneshot::Receiver<()>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let (node, (listed, done)) = (node.clone(), oneshot::channel());
+    tokio::spawn(async move {
+        let mut events = pin!(watcher::watcher(Api::<K>::all(node.client.clone()), config).default_backoff());
+        let (mut listed, mut known, mut unconfirmed) = (Some(listed), HashSet::new(), HashSet::new());
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Init) => unconfirmed.extend(known.drain()),
+                Ok(Event::Apply(object) | Event::InitApply(object)) => {
+                    let key = key_of(&object);
+                    unconfirmed.remove(&key);
+                    known.insert(key.clone());
+                    set(&node, key, Some(object));
+                }
+                Ok(Event::Delete(object)) => {
+                    let key = key_of(&object);
+                    known.remove(&key);
+                    set(&node, key, None);
+                }
+                Ok(Event::InitDone) => {
+                    std::mem::take(&mut unconfirmed).into_iter().for_each(|key| set(&node, key, None));
+                    listed.take().map(|listed| listed.send(()));
+                }
+                // Before Kubernetes 1.33 there are no ServiceCIDRs.
+                Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {
+                    if listed.take().map(|listed| listed.send(())).is_some() {
+                        tracing::warn!(kind = %K::kind(&()), "the cluster does not have this kind");
+                    }
+                }
+                Err(error) => tracing::warn!(kind = %K::kind(&()), %error, "can't watch"),
+            }
+        }
+    });
+    done
+}
+
+fn key_of(object: &impl ResourceExt) -> Key {
+    Key::new(&object.namespace().unwrap_or_default(), &object.name_any())
+}
