@@ -13,12 +13,13 @@ use kube::runtime::reflector::ObjectRef;
 use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use vc_tenancy::{ClusterVersion, Phase, READY, VirtualCluster, VirtualClusterStatus, keys};
+use vc_tenancy::{ClusterVersion, Phase, READY, UP_TO_DATE, VirtualCluster, VirtualClusterStatus, keys};
 
 use crate::halt::{Cause, During, Halt};
 use crate::status::{self, Findings};
 use crate::syncer_report::SyncerReport;
-use crate::{Manager, namespaces, provision};
+use crate::tenant::Tenant;
+use crate::{Manager, deletion, hosted, import, namespaces};
 
 const FINALIZER: &str = "tenancy.x-k8s.io/control-plane";
 /// Passes at once. They mostly wait, so tenants whose apiservers hang don't hold up the rest.
@@ -29,7 +30,7 @@ const SETTLED: Duration = Duration::from_secs(60);
 const STUCK: Duration = Duration::from_secs(10);
 /// Watches report progress. This is for the causes of a lack of it.
 const UNDER_WAY: Duration = Duration::from_secs(2);
-const ANY_MOMENT: Duration = Duration::from_millis(500);
+const ANY_MOMENT: Duration = Duration::from_millis(250);
 /// A tenant that has not been ready for this long is stuck.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
@@ -38,7 +39,7 @@ pub async fn run(manager: Arc<Manager>) {
     let controller = Controller::new(Api::<VirtualCluster>::all(client.clone()), watcher::Config::default());
     let [tenants, reported_on, counted] = [(); 3].map(|()| controller.store());
     let users_of = move |version: PartialObjectMeta<ClusterVersion>| {
-        let users = tenants.state_filter(|vc| vc.spec.cluster_version_name == version.name_any() && !vc.is_served());
+        let users = tenants.state_filter(|vc| vc.spec.cluster_version_name == version.name_any() && !is_settled(vc));
         users.into_iter().map(|vc| ObjectRef::from_obj(&*vc))
     };
     let owner_of = |set: PartialObjectMeta<StatefulSet>| {
@@ -104,21 +105,38 @@ async fn pass(cached: &VirtualCluster, manager: &Manager) -> Result<Action, Halt
     }
 
     let mut findings = Findings::default();
-    let halt = provision::provision(manager, &vc, &mut findings).await.err();
+    let mut halt = provision(manager, &vc, &mut findings).await.err();
+    let claiming = if import::makes_a_claim(&vc, &findings) { Some(manager.claims.lock().await) } else { None };
+    if claiming.is_some()
+        && let Err(refusal) = import::check_claim(manager, &vc, &findings).await
+    {
+        (findings, halt) = (Findings { root_namespace: findings.root_namespace, ..Findings::default() }, Some(refusal));
+    }
     if halt == Some(Halt::Overtaken) {
         return Err(Halt::Overtaken);
     }
     let now = Timestamp::now();
     let status = status::after_pass(&vc, findings, halt.clone(), now);
     save_status(&api, &mut vc, status).await?;
+    drop(claiming);
     match halt {
         Some(failure @ Halt::Failed(_)) => Err(failure),
         _ => Ok(Action::requeue(pace(&vc, now))),
     }
 }
 
+async fn provision(manager: &Manager, vc: &VirtualCluster, findings: &mut Findings) -> Result<(), Halt> {
+    let tenant = Tenant::new(vc, &manager.policy)?;
+    let root = namespaces::claim(manager, &tenant).await?;
+    findings.root_namespace = Some(tenant.key.clone());
+    match &vc.spec.imported {
+        Some(imported) => import::attach(manager, vc, &imported.secret_name, &tenant, &root, findings).await,
+        None => hosted::provision(manager, vc, &tenant, &root, findings).await,
+    }
+}
+
 async fn finalize(manager: &Manager, api: &Api<VirtualCluster>, mut vc: VirtualCluster) -> Result<Action, Halt> {
-    let remainder = match namespaces::remove_all(&manager.client, &vc.uid().unwrap_or_default()).await {
+    let remainder = match deletion::remove(manager, &vc, Timestamp::now()).await {
         Err(Halt::Failed(why)) => Some(Cause::new("Deleting", why)),
         outcome => outcome?,
     };
@@ -153,15 +171,19 @@ async fn save_status(
     Ok(())
 }
 
-/// How long until the next pass, unless a watch brings one sooner.
+fn is_settled(vc: &VirtualCluster) -> bool {
+    vc.is_served() && vc.condition(UP_TO_DATE).is_none_or(|it| it.status == "True")
+}
+
+/// How long until the next pass, unless a watch brings one sooner. No watch tells when a pod gets a node, when the
+/// apiserver can be reached or when DNS is up, so the manager looks, the less often the longer it has waited.
 fn pace(vc: &VirtualCluster, now: Timestamp) -> Duration {
-    let Some((status, ready)) = vc.status.as_ref().zip(vc.condition(READY)) else { return UNDER_WAY };
-    match status.phase {
-        _ if ready.status == "True" => SETTLED,
-        Phase::Error => STUCK,
-        _ if now.duration_since(ready.last_transition_time.0) > PATIENCE => STUCK,
-        // No watch tells when the apiserver can be reached, or when the syncer has attached.
-        _ if vc.condition(status::API_SERVER_READY).is_some_and(|it| it.status == "True") => ANY_MOMENT,
-        _ => UNDER_WAY,
+    let conditions = vc.status.iter().flat_map(|status| &status.conditions);
+    let unmet = conditions.filter(|it| [READY, UP_TO_DATE].contains(&it.type_.as_str()) && it.status != "True");
+    match unmet.map(|condition| now.duration_since(condition.last_transition_time.0)).min() {
+        None => SETTLED,
+        Some(_) if vc.phase() == Phase::Paused && vc.spec.paused => SETTLED,
+        Some(waited) if waited > PATIENCE || vc.phase() == Phase::Error => STUCK,
+        Some(waited) => (waited.unsigned_abs() / 30).clamp(ANY_MOMENT, UNDER_WAY),
     }
 }

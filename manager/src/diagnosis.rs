@@ -17,16 +17,26 @@ pub struct Evidence {
     pub events: BTreeMap<String, Event>,
 }
 
-/// Whether a majority of the replicas is ready, which is what etcd needs.
-pub fn is_ready(set: &StatefulSet) -> bool {
-    set.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0) > replicas(set) / 2
+/// Whether enough replicas are ready: a majority of etcd's, or one of another component's.
+pub fn is_ready(component: Component, set: &StatefulSet) -> bool {
+    ready_replicas(set) > if component == Component::Etcd { replicas(set) / 2 } else { 0 }
 }
 
 /// Whether no pod of an earlier template is left.
 pub fn is_rolled_out(set: &StatefulSet) -> bool {
     set.status.as_ref().is_some_and(|status| {
-        status.observed_generation == set.metadata.generation && status.updated_replicas == Some(status.replicas)
+        status.observed_generation == set.metadata.generation && status.updated_replicas.unwrap_or(0) == status.replicas
     })
+}
+
+/// Whether the pods are just those that the spec asks for, and all ready.
+pub fn is_settled(set: &StatefulSet) -> bool {
+    let existing = set.status.as_ref().map(|status| status.replicas);
+    is_rolled_out(set) && existing == Some(replicas(set)) && ready_replicas(set) == replicas(set)
+}
+
+pub fn ready_replicas(set: &StatefulSet) -> i32 {
+    set.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0)
 }
 
 pub fn is_unbound(claim: &PersistentVolumeClaim) -> bool {
@@ -37,7 +47,7 @@ pub fn belongs_to_a_statefulset(pod: &Pod) -> bool {
     pod.owner_references().iter().any(|owner| owner.kind == "StatefulSet")
 }
 
-fn replicas(set: &StatefulSet) -> i32 {
+pub fn replicas(set: &StatefulSet) -> i32 {
     set.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1)
 }
 
@@ -47,25 +57,38 @@ impl Evidence {
         let Some(set) = set else {
             return Err(Cause::new("Waiting", format!("{name} starts once the components before it are ready")));
         };
-        if is_ready(set) {
+        if is_ready(component, set) {
             return Ok(());
         }
         if replicas(set) == 0 {
             return Err(Cause::new("ScaledToZero", format!("StatefulSet {name} has been scaled to zero")));
         }
-        let owned =
-            |pod: &&Pod| pod.owner_references().iter().any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref());
-        let mut pods = self.pods.values().filter(owned).peekable();
-        let obstacle = if pods.peek().is_none() {
-            let rejection = self.last_event(set, |reason| reason == "FailedCreate");
-            rejection.map(|why| Cause::new("PodRejected", format!("{name} gets no pod: {why}")))
-        } else {
-            pods.find_map(|pod| self.obstacle(pod))
-        };
-        Err(obstacle.unwrap_or_else(|| Cause::new("Starting", format!("{name} is starting"))))
+        Err(self
+            .obstacle_to_update(component, set)
+            .unwrap_or_else(|| Cause::new("Starting", format!("{name} is starting"))))
     }
 
-    fn obstacle(&self, pod: &Pod) -> Option<Cause> {
+    pub fn pods_of<'a>(&'a self, set: &'a StatefulSet) -> impl Iterator<Item = &'a Pod> {
+        self.pods
+            .values()
+            .filter(|pod| pod.owner_references().iter().any(|it| Some(&it.uid) == set.metadata.uid.as_ref()))
+    }
+
+    /// What keeps a pod of the present template from being ready.
+    pub fn obstacle_to_update(&self, component: Component, set: &StatefulSet) -> Option<Cause> {
+        let status = set.status.as_ref().filter(|status| status.observed_generation == set.metadata.generation)?;
+        let is_wanted = |pod: &&Pod| {
+            pod.metadata.deletion_timestamp.is_none()
+                && pod.labels().get("controller-revision-hash") == status.update_revision.as_ref()
+        };
+        self.pods_of(set).filter(is_wanted).find_map(|pod| self.obstacle(pod)).or_else(|| {
+            let is_short = self.pods_of(set).count() < usize::try_from(replicas(set)).unwrap_or(0);
+            let why = self.last_event(set, |reason| reason == "FailedCreate").filter(|_| is_short)?;
+            Some(Cause::new("PodRejected", format!("{} gets no pod: {why}", component.name())))
+        })
+    }
+
+    pub fn obstacle(&self, pod: &Pod) -> Option<Cause> {
         let (name, status) = (pod.name_any(), pod.status.as_ref()?);
         let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
         let mut claims = volumes.filter_map(|it| self.claims.get(&it.persistent_volume_claim.as_ref()?.claim_name));
@@ -168,7 +191,8 @@ mod tests {
 
     #[test]
     fn a_majority_is_enough() {
-        let ready = [(1, 1), (3, 2), (3, 1), (1, 0), (0, 0)].map(|(replicas, ready)| is_ready(&set(replicas, ready)));
+        let ready = [(1, 1), (3, 2), (3, 1), (1, 0), (0, 0)]
+            .map(|(replicas, ready)| is_ready(Component::Etcd, &set(replicas, ready)));
         assert_eq!(ready, [true, true, false, false, false]);
     }
 

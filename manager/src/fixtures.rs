@@ -13,7 +13,7 @@ use x509_parser::extensions::GeneralName;
 use crate::halt::{Cause, Halt};
 use crate::pki::Secrets;
 use crate::template::{Addresses, Component, Templates};
-use crate::tenant::Tenant;
+use crate::tenant::{Policy, Tenant};
 
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), ..Config::default() }
@@ -39,7 +39,12 @@ pub fn virtual_cluster(name: &str, mut spec: Value) -> VirtualCluster {
 
 pub fn tenant() -> Tenant {
     let vc = virtual_cluster("red", json!({"clusterDomain": "red.example", "pkiExpireDays": 30}));
-    Tenant::new(&vc, &"10.96.0.0/16".parse().unwrap()).unwrap()
+    Tenant::new(&vc, &policy()).unwrap()
+}
+
+pub fn policy() -> Policy {
+    let exposure_types = vec!["ClusterIP".into(), "NodePort".into()];
+    Policy { service_range: "10.96.0.0/16".parse().unwrap(), exposure_types, allows_import: true }
 }
 
 pub fn addresses() -> Addresses {
@@ -91,7 +96,7 @@ pub fn templates_mounting(secrets: &[&str]) -> Templates {
 
 pub fn render(templates: &Templates, component: Component) -> Value {
     let template = templates.iter().find(|template| template.component == component).unwrap();
-    template.statefulset(&tenant(), addresses(), &Secrets::new()).object
+    template.statefulset(&tenant(), addresses(), &Secrets::new(), |_| template.replicas()).object
 }
 
 /// A certificate, as an independent parser reads it.

@@ -2,20 +2,23 @@
 
 mod attachment;
 mod controller;
+mod deletion;
 mod diagnosis;
 #[cfg(test)]
 mod fixtures;
 mod halt;
+mod hosted;
+mod import;
 mod metrics;
 mod namespaces;
 mod pki;
-mod provision;
 mod root;
 mod signer;
 mod status;
 mod syncer_report;
 mod template;
 mod tenant;
+mod tenant_api;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -31,7 +34,7 @@ use vc_daemon::{LogOptions, Readiness};
 use crate::halt::During;
 use crate::metrics::Metrics;
 use crate::pki::Authority;
-use crate::tenant::ServiceRange;
+use crate::tenant::{Policy, ServiceRange};
 
 /// The name of the manager's ServiceAccount, Lease and RoleBindings, and its name in `managedFields`.
 const NAME: &str = "vc-manager";
@@ -49,6 +52,13 @@ struct Options {
     /// The super cluster's Service range [default: that of the ServiceCIDR "kubernetes"]
     #[arg(long)]
     service_cidr: Option<ServiceRange>,
+    /// The types of Service that a VirtualCluster may ask for in spec.exposure
+    #[arg(long, value_delimiter = ',', default_value = "ClusterIP,NodePort,LoadBalancer")]
+    #[arg(value_parser = ["ClusterIP", "NodePort", "LoadBalancer"])]
+    exposure_types: Vec<String>,
+    /// Whether a VirtualCluster may import a control plane, which makes the daemons connect to an address of its choice
+    #[arg(long, action = clap::ArgAction::Set, default_value_t = true)]
+    allow_import: bool,
     /// Where health checks and metrics are served
     #[arg(long, default_value = "0.0.0.0:8080")]
     admin_address: SocketAddr,
@@ -60,7 +70,9 @@ struct Options {
 struct Manager {
     client: Client,
     namespace: String,
-    service_range: ServiceRange,
+    policy: Policy,
+    /// Held from checking that an import's identity is free until its status says so.
+    claims: tokio::sync::Mutex<()>,
     vn_agent_authority: Authority,
     metrics: Metrics,
 }
@@ -77,11 +89,17 @@ async fn main() -> anyhow::Result<()> {
     let client = Client::try_default().await.context("can't configure a client of the super cluster")?;
     let mut election = Election::new(client.clone(), &options.namespace, NAME, &options.identity);
     let serve = async {
+        let service_range = match options.service_cidr {
+            Some(range) => range,
+            None => discover_service_range(&client).await?,
+        };
         let manager = Arc::new(Manager {
-            service_range: match options.service_cidr {
-                Some(range) => range,
-                None => discover_service_range(&client).await?,
+            policy: Policy {
+                service_range,
+                exposure_types: options.exposure_types,
+                allows_import: options.allow_import,
             },
+            claims: tokio::sync::Mutex::default(),
             vn_agent_authority: signer::load_authority(&client, &options.namespace).await?,
             client,
             namespace: options.namespace,

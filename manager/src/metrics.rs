@@ -6,7 +6,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use vc_tenancy::{READY, VirtualCluster};
+use vc_tenancy::{READY, UP_TO_DATE, VirtualCluster};
 
 type ByResult = Family<[(&'static str, &'static str); 1], Counter>;
 
@@ -14,6 +14,7 @@ type ByResult = Family<[(&'static str, &'static str); 1], Counter>;
 pub struct Metrics {
     leader: Gauge,
     tenants: Family<[(&'static str, String); 2], Gauge>,
+    outdated: Gauge,
     passes: ByResult,
     certificates: ByResult,
 }
@@ -23,6 +24,8 @@ impl Metrics {
         let metrics = Self::default();
         registry.register("leader", "1 while this replica holds the Lease", metrics.leader.clone());
         registry.register("tenants", "VirtualClusters by phase and readiness", metrics.tenants.clone());
+        let outdated = "Tenants whose upgrade or certificate renewal has not finished";
+        registry.register("outdated_tenants", outdated, metrics.outdated.clone());
         registry.register("reconciles", "Passes over a VirtualCluster", metrics.passes.clone());
         registry.register("vn_agent_certificates", "Requests for a serving certificate", metrics.certificates.clone());
         metrics
@@ -34,13 +37,16 @@ impl Metrics {
 
     pub fn stop_leading(&self) {
         self.leader.set(0);
+        self.outdated.set(0);
         self.tenants.clear();
     }
 
     pub fn count_tenants(&self, tenants: &[Arc<VirtualCluster>]) {
+        let is_outdated = |vc: &&Arc<VirtualCluster>| vc.condition(UP_TO_DATE).is_some_and(|it| it.status != "True");
+        self.outdated.set(tenants.iter().filter(|vc| vc.is_served()).filter(is_outdated).count() as i64);
         self.tenants.clear();
         for vc in tenants {
-            let phase = vc.status.as_ref().map(|status| status.phase).unwrap_or_default();
+            let phase = vc.phase();
             let ready = vc.condition(READY).is_some_and(|ready| ready.status == "True");
             self.tenants.get_or_create(&[("phase", format!("{phase:?}")), ("ready", ready.to_string())]).inc();
         }

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::rbac::v1::{RoleBinding, RoleRef, Subject};
 use kube::api::{ListParams, ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
-use vc_tenancy::{Owner, keys};
+use vc_tenancy::{Owner, VirtualCluster, keys};
 
 use crate::halt::{Cause, During, Halt};
 use crate::root::{self, Root};
@@ -39,6 +39,17 @@ pub async fn claim(manager: &Manager, tenant: &Tenant) -> Result<Root, Halt> {
         return Err(Halt::waiting("Starting", "preparing the root namespace"));
     }
     Ok(root)
+}
+
+/// The root namespace, if it is this tenant's and not yet being deleted.
+pub async fn find_root(manager: &Manager, vc: &VirtualCluster) -> Result<Option<Root>, Halt> {
+    let Some(key) = vc.cluster_key() else { return Ok(None) };
+    let namespace = Api::<Namespace>::all(manager.client.clone()).get_opt(key).await;
+    let is_usable = namespace.during("read the root namespace")?.is_some_and(|namespace| {
+        namespace.metadata.deletion_timestamp.is_none()
+            && namespace.annotations().get(keys::VC_UID) == vc.metadata.uid.as_ref()
+    });
+    Ok(is_usable.then(|| Root::new(manager.client.clone(), key.into())))
 }
 
 fn check(namespace: &Namespace, tenant: &Tenant) -> Result<(), Halt> {

@@ -3,7 +3,7 @@
 mod authority;
 mod table;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -13,19 +13,18 @@ use kube::ResourceExt;
 use rcgen::KeyPair;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use time::{Duration, OffsetDateTime};
-use vc_tenancy::{Pin, names};
+use vc_tenancy::{ADMIN_KUBECONFIG, Pin, names};
 
 pub use self::authority::{AUTHORITY_DAYS, Authority, Subject, Usage};
 use self::table::Recipe;
-pub use self::table::{VN_AGENT_CA, recipes};
+pub use self::table::{KUBELET_CLIENT, VN_AGENT_CA, recipes};
 use crate::halt::Halt;
 
 const CERTIFICATE: &str = "tls.crt";
 const KEY: &str = "tls.key";
-const TRUST: &str = "ca.crt";
+pub const TRUST: &str = "ca.crt";
 /// An annotation: the hash of all that a Secret was made from. When that changes, the Secret is made anew.
 const RECIPE_HASH: &str = "tenancy.x-k8s.io/recipe-hash";
 /// An annotation: when two thirds of a certificate's life have passed, in Unix time.
@@ -89,25 +88,27 @@ fn make(name: &str, recipe: &Recipe, secrets: &Secrets, now: OffsetDateTime) -> 
         Recipe::Kubeconfig { user, cluster, server } => {
             let (certificate, key, trust) = issue(user)?;
             let [certificate, key, trust] = [certificate, key, trust].map(|pem| STANDARD.encode(pem));
-            let user = &user.subject.common_name;
-            let kubeconfig = json!({
-                "apiVersion": "v1",
-                "kind": "Config",
-                "clusters": [{"name": cluster, "cluster": {"server": server, "certificate-authority-data": trust}}],
-                "users": [{"name": user, "user": {"client-certificate-data": certificate, "client-key-data": key}}],
-                "contexts": [{"name": "default", "context": {"cluster": cluster, "user": user}}],
-                "current-context": "default",
-            });
-            secret(name, [(name, yaml(&kubeconfig)?)])
+            let access = json!({"server": server, "certificate-authority-data": trust});
+            let identity = json!({"client-certificate-data": certificate, "client-key-data": key});
+            secret(name, [(name, kubeconfig(cluster, access, &user.subject.common_name, identity)?)])
         }
     })
 }
 
-fn yaml(value: &impl Serialize) -> Result<String, Halt> {
-    serde_saphyr::to_string(value).map_err(|error| Halt::Failed(format!("can't write a kubeconfig: {error}")))
+/// A kubeconfig of one context, in YAML.
+pub fn kubeconfig(cluster: &str, access: Value, user: &str, identity: Value) -> Result<String, Halt> {
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": cluster, "cluster": access}],
+        "users": [{"name": user, "user": identity}],
+        "contexts": [{"name": "default", "context": {"cluster": cluster, "user": user}}],
+        "current-context": "default",
+    });
+    serde_saphyr::to_string(&kubeconfig).map_err(|error| Halt::Failed(format!("can't write a kubeconfig: {error}")))
 }
 
-fn secret<const N: usize>(name: &str, files: [(&str, String); N]) -> Secret {
+pub fn secret<const N: usize>(name: &str, files: [(&str, String); N]) -> Secret {
     let data = BTreeMap::from(files.map(|(file, content)| (file.to_owned(), ByteString(content.into_bytes()))));
     let type_ = if data.contains_key(KEY) { "kubernetes.io/tls" } else { "Opaque" };
     let mut secret = Secret { type_: Some(type_.into()), data: Some(data), ..Secret::default() };
@@ -119,10 +120,28 @@ pub fn text<'a>(secret: &'a Secret, file: &str) -> Option<&'a str> {
     str::from_utf8(&secret.data.as_ref()?.get(file)?.0).ok()
 }
 
+pub fn admin_kubeconfig(secrets: &Secrets) -> Option<&str> {
+    text(secrets.get(ADMIN_KUBECONFIG)?, ADMIN_KUBECONFIG)
+}
+
+/// A new CA or token key would void every kubeconfig or token of a running tenant, so one that has gone missing is
+/// not made again. If all of the Secrets are gone, so is the tenant's past, and it starts afresh.
+pub fn require_signing_keys(secrets: &Secrets) -> Result<(), Halt> {
+    match table::SIGNING_KEYS.into_iter().find(|name| !secrets.contains_key(*name)) {
+        Some(name) if !secrets.is_empty() => Err(Halt::refused(
+            "KeyMissing",
+            format!(
+                "the Secret {name} is missing from the root namespace; put it back from a backup, or delete all \
+                 Secrets there to get new keys"
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// The pin of the certificate that the apiserver shows to vn-agent.
-pub fn kubelet_client_pin(mounted: &BTreeSet<&str>, secrets: &Secrets) -> Option<Pin> {
-    let name = table::KUBELET_CLIENTS.into_iter().find(|name| mounted.contains(name))?;
-    let der = CertificateDer::from_pem_slice(text(secrets.get(name)?, CERTIFICATE)?.as_bytes()).ok()?;
+pub fn kubelet_client_pin(secrets: &Secrets) -> Option<Pin> {
+    let der = CertificateDer::from_pem_slice(text(secrets.get(KUBELET_CLIENT)?, CERTIFICATE)?.as_bytes()).ok()?;
     Some(Pin::of_certificate(&der))
 }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use k8s_openapi::NamespaceResourceScope;
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
@@ -41,6 +42,18 @@ impl Root {
             Some(live) if live.annotations().get(RENDERED_HASH) == Some(&manifest.hash) => Ok(live),
             _ => self.apply(manifest, applying()).await,
         }
+    }
+
+    /// Creates or replaces a Secret. Neither overwrites what this pass has not read.
+    pub async fn store(&self, secret: &Secret) -> Result<(), Halt> {
+        let (api, name, params) = (self.api::<Secret>(), secret.name_any(), PostParams::default());
+        let written = match secret.metadata.resource_version {
+            Some(_) => api.replace(&name, &params, secret).await,
+            None => api.create(&params, secret).await,
+        };
+        written.during(&format!("write Secret {name}"))?;
+        tracing::info!(secret = name, "issued");
+        Ok(())
     }
 
     /// Asks whether the super cluster would take `manifest`.

@@ -4,13 +4,20 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
-use vc_tenancy::{ACCEPTED, Amounts, ApiServerAddress, Phase, Pin, READY, VirtualCluster, VirtualClusterStatus};
+use vc_tenancy::reasons::UPGRADE_FAILED;
+use vc_tenancy::{
+    ACCEPTED, Amounts, ApiServerAddress, Phase, Pin, READY, UP_TO_DATE, VirtualCluster, VirtualClusterStatus,
+};
 
 use crate::halt::{Cause, Halt};
 use crate::template::Component;
+use crate::tenant::Mode;
 
-pub const API_SERVER_READY: &str = "APIServerReady";
 pub const SYNCER_ATTACHED: &str = "SyncerAttached";
+pub const UPGRADING: &str = "Upgrading";
+const DNS_READY: &str = "DNSReady";
+/// The reason of `DNSReady` until that has been true once.
+const WAITING_FOR_DNS: &str = "WaitingForDNS";
 /// Messages quote logs and other programs' errors, which have no limit.
 const MAX_MESSAGE: usize = 1024;
 
@@ -19,6 +26,16 @@ const MAX_MESSAGE: usize = 1024;
 pub struct Findings {
     pub root_namespace: Option<String>,
     pub api_server: Option<ApiServerAddress>,
+    pub cluster_version: Option<String>,
+    pub kubernetes_version: Option<String>,
+    pub mode: Option<Mode>,
+    /// A wish that is refused while the tenant goes on as before.
+    pub refusal: Option<Cause>,
+    /// How far the control plane has stopped, if it is to.
+    pub stopped: Option<Cause>,
+    pub unexposed: Option<Cause>,
+    pub upgrade: Option<Result<(), Cause>>,
+    pub dns: Option<Result<(), String>>,
     pub pin: Option<Pin>,
     /// Whether every apiserver has the Secrets as they are now.
     pub api_server_is_current: bool,
@@ -31,40 +48,74 @@ pub struct Findings {
 pub fn after_pass(vc: &VirtualCluster, findings: Findings, halt: Option<Halt>, now: Timestamp) -> VirtualClusterStatus {
     let mut report = Report::new(vc, now);
     let status = &mut report.status;
-    status.cluster_namespace = findings.root_namespace.or(status.cluster_namespace.take());
-    status.api_server = findings.api_server.or(status.api_server.take());
-    status.kube_system_uid = status.kube_system_uid.take().or(findings.kube_system_uid);
-    status.usage = findings.usage.or(status.usage.take());
-    if let Some(pin) = findings.pin {
+    if findings.mode == Some(Mode::Restoring) {
+        status.restore_count += u32::from(status.phase != Phase::Restoring);
+        // The snapshot may be another tenant's, or older than a loss of etcd's data.
+        status.kube_system_uid = None;
+    }
+    status.cluster_version_name = findings.cluster_version.clone().or(status.cluster_version_name.take());
+    status.kubernetes_version = findings.kubernetes_version.clone().or(status.kubernetes_version.take());
+    status.cluster_namespace = findings.root_namespace.clone().or(status.cluster_namespace.take());
+    status.api_server = findings.api_server.clone().or(status.api_server.take());
+    status.kube_system_uid = status.kube_system_uid.take().or(findings.kube_system_uid.clone());
+    status.usage = findings.usage.clone().or(status.usage.take());
+    if let Some(pin) = findings.pin.clone() {
         // The previous certificate stays good until the last apiserver that holds it has gone.
         let previous = status.kubelet_client_certificate_hashes.drain(..).find(|old| *old != pin);
         let previous = previous.filter(|_| !findings.api_server_is_current);
         status.kubelet_client_certificate_hashes = [pin].into_iter().chain(previous).collect();
     }
-    status.phase = match &halt {
-        _ if vc.is_served() => Phase::Running,
-        Some(Halt::Refused(_)) => Phase::Error,
-        None if status.kube_system_uid.is_some() && findings.components.values().all(Result::is_ok) => Phase::Running,
-        _ => Phase::Pending,
-    };
+    status.phase = phase(vc, &findings, halt.as_ref(), status.kube_system_uid.is_some());
 
-    match &halt {
-        Some(Halt::Refused(cause)) => report.set(ACCEPTED, Err(cause.clone()), "", ""),
-        None => report.set(ACCEPTED, Ok(()), "Accepted", "the spec and its ClusterVersion are valid"),
+    match halt.clone().or(findings.refusal.map(Halt::Refused)) {
+        Some(Halt::Refused(cause)) => report.set(ACCEPTED, Err(cause), "", ""),
+        None => report.set(ACCEPTED, Ok(()), "Accepted", "the spec is valid"),
         // An earlier refusal has been mended, or this pass stopped before it could tell.
         Some(_) => report.status.conditions.retain(|it| it.type_ != ACCEPTED || it.status == "True"),
     }
     for (component, health) in &findings.components {
         report.set(condition_type(*component), health.clone(), "Ready", &format!("{} is ready", component.name()));
     }
-    if let Some(attachment) = &findings.attachment {
-        report.set(SYNCER_ATTACHED, attachment.clone(), "Attached", "vc-syncer has set the tenant up");
+    if let Some(attachment) = findings.stopped.clone().map(Err).or(findings.attachment.clone()) {
+        report.set(SYNCER_ATTACHED, attachment, "Attached", "vc-syncer has set the tenant up");
+    }
+    if let Some(upgrade) = findings.upgrade {
+        report.set(UP_TO_DATE, upgrade, "UpToDate", "every pod of the control plane is current");
+    }
+    // A new tenant is not ready without DNS. Later it is the tenant's to break.
+    let dns_is_new = vc.condition(DNS_READY).is_none_or(|dns| dns.reason == WAITING_FOR_DNS);
+    let reason = if dns_is_new { WAITING_FOR_DNS } else { "DNSUnavailable" };
+    let dns = findings.dns.map(|dns| dns.map_err(|why| Cause::new(reason, why)));
+    match dns.clone() {
+        Some(dns) => report.set(DNS_READY, dns, "Ready", "the tenant's DNS has a ready pod"),
+        None => report.status.conditions.retain(|it| it.type_ != DNS_READY || vc.spec.installs_dns()),
     }
     report.conclude(match halt {
         Some(Halt::Refused(cause) | Halt::Waiting(cause)) => Err(cause),
         Some(failure) => Err(Cause::new("ReconcileFailed", failure.to_string())),
-        None => findings.components.into_values().chain(findings.attachment).collect(),
+        None => (findings.stopped.map(Err).into_iter())
+            .chain(findings.components.into_values())
+            .chain(findings.attachment)
+            .chain(dns.filter(|_| dns_is_new))
+            .chain(findings.unexposed.map(Err))
+            .collect(),
     })
+}
+
+fn phase(vc: &VirtualCluster, findings: &Findings, halt: Option<&Halt>, is_identified: bool) -> Phase {
+    let is_up = halt.is_none() && is_identified && findings.components.values().all(Result::is_ok);
+    match (findings.mode, &findings.upgrade) {
+        (Some(Mode::Restoring), _) => Phase::Restoring,
+        (Some(Mode::Paused), _) => Phase::Paused,
+        (_, None) if vc.is_served() => vc.phase(),
+        (_, Some(Err(cause))) if vc.is_served() && [UPGRADING, UPGRADE_FAILED].contains(&cause.reason) => {
+            Phase::Updating
+        }
+        _ if vc.is_served() || is_up => Phase::Running,
+        _ if vc.has_run() => vc.phase(),
+        _ if matches!(halt, Some(Halt::Refused(_))) => Phase::Error,
+        _ => Phase::Pending,
+    }
 }
 
 pub fn while_deleting(vc: &VirtualCluster, cause: Cause, now: Timestamp) -> VirtualClusterStatus {
@@ -74,10 +125,10 @@ pub fn while_deleting(vc: &VirtualCluster, cause: Cause, now: Timestamp) -> Virt
     report.conclude(Err(cause))
 }
 
-fn condition_type(component: Component) -> &'static str {
+pub fn condition_type(component: Component) -> &'static str {
     match component {
         Component::Etcd => "EtcdReady",
-        Component::ApiServer => API_SERVER_READY,
+        Component::ApiServer => "APIServerReady",
         Component::ControllerManager => "ControllerManagerReady",
     }
 }
@@ -117,10 +168,11 @@ impl Report {
         }
     }
 
-    /// Sets `Ready`, which `reason` and `message` repeat.
+    /// Sets `Ready`, which `reason` and `message` repeat unless a ready tenant is behind its spec.
     fn conclude(mut self, state: Result<(), Cause>) -> VirtualClusterStatus {
         self.set(READY, state, "TenantControlPlaneRunning", "the tenant is ready for use");
-        let ready = self.status.conditions.iter().find(|condition| condition.type_ == READY);
+        let find = |type_, status| self.status.conditions.iter().find(|it| it.type_ == type_ && it.status == status);
+        let ready = find(READY, "False").or(find(UP_TO_DATE, "False")).or(find(READY, "True"));
         (self.status.reason, self.status.message) = ready.map(|it| (it.reason.clone(), it.message.clone())).unzip();
         self.status
     }
@@ -180,6 +232,38 @@ mod tests {
         assert_eq!(pass(vc, seen(Some("first")), None), "Running No False");
         pass(vc, seen(Some("second")), None);
         assert_eq!(vc.status.as_ref().unwrap().kube_system_uid.as_deref(), Some("first"));
+    }
+
+    #[test]
+    fn a_restore_is_counted_once_and_takes_the_snapshots_identity() {
+        let vc = &mut virtual_cluster("red", json!({}));
+        pass(vc, findings(Ok(()), Ok(())), None);
+        let restoring = || Findings { mode: Some(Mode::Restoring), stopped: bad("Off").err(), ..Findings::default() };
+        assert_eq!([(); 2].map(|()| pass(vc, restoring(), None)), ["Restoring Off False"; 2]);
+        let seen = |uid: Option<&str>| Findings { kube_system_uid: uid.map(Into::into), ..findings(Ok(()), bad("No")) };
+        assert_eq!(pass(vc, seen(None), None), "Restoring No False");
+        assert_eq!(pass(vc, seen(Some("second")), None), "Running No False");
+        let status = vc.status.as_ref().unwrap();
+        assert_eq!((status.restore_count, status.kube_system_uid.as_deref()), (1, Some("second")));
+    }
+
+    #[test]
+    fn an_upgrade_shows_while_the_tenant_stays_ready() {
+        let vc = &mut virtual_cluster("red", json!({}));
+        let mut with = |upgrade| pass(vc, Findings { upgrade: Some(upgrade), ..findings(Ok(()), Ok(())) }, None);
+        with(Ok(()));
+        assert_eq!(with(bad("UpgradeRefused")), "Running UpgradeRefused True");
+        assert_eq!(with(bad(UPGRADE_FAILED)), "Updating TenantControlPlaneUpgradeFailed True");
+        assert_eq!(with(Ok(())), "Running TenantControlPlaneRunning True");
+    }
+
+    #[test]
+    fn dns_holds_up_only_a_new_tenant() {
+        let vc = &mut virtual_cluster("red", json!({}));
+        let mut with = |dns| pass(vc, Findings { dns: Some(dns), ..findings(Ok(()), Ok(())) }, None);
+        assert_eq!([(); 2].map(|()| with(Err("no pod".into()))), ["Running WaitingForDNS False"; 2]);
+        with(Ok(()));
+        assert_eq!(with(Err("no pod".into())), "Running TenantControlPlaneRunning True");
     }
 
     #[test]

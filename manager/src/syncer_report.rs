@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt};
-use vc_tenancy::{Amounts, VirtualCluster, keys};
+use vc_tenancy::{Amounts, VirtualCluster, keys, syncer_lease};
 
 use crate::Manager;
 use crate::attachment::SYNC_FAILED;
@@ -20,7 +20,7 @@ pub struct SyncerReport {
 impl SyncerReport {
     pub async fn read(manager: &Manager, vc_uid: &str) -> Result<Self, Halt> {
         let leases = Api::<Lease>::namespaced(manager.client.clone(), &manager.namespace);
-        let lease = leases.get_opt(&format!("tenant-{vc_uid}")).await.during("read the syncer's Lease")?;
+        let lease = leases.get_opt(&syncer_lease(vc_uid)).await.during("read the syncer's Lease")?;
         Ok(lease.map(|lease| Self::from_annotations(lease.annotations())).unwrap_or_default())
     }
 

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use vc_tenancy::{Bundle, ClusterVersionSpec};
 
-pub use self::render::{Addresses, Manifest, RENDERED_HASH};
+pub use self::render::{Addresses, Manifest, POD_HASH, RENDERED_HASH};
 use self::shape::{Service, StatefulSet};
 use crate::halt::Halt;
 
@@ -28,6 +28,13 @@ pub enum Component {
 }
 
 impl Component {
+    pub const ALL: [Self; 3] = [Self::Etcd, Self::ApiServer, Self::ControllerManager];
+
+    /// The component that this one needs.
+    pub fn previous(self) -> Option<Self> {
+        Self::ALL.into_iter().rfind(|other| *other < self)
+    }
+
     /// The name of its StatefulSet.
     pub fn name(self) -> &'static str {
         match self {
@@ -98,6 +105,24 @@ impl Templates {
         self.0.get(&Component::Etcd).into_iter().flat_map(Template::members).map(|(_, host)| host).collect()
     }
 
+    pub fn etcd_has_volume(&self) -> bool {
+        self.0.get(&Component::Etcd).is_some_and(Template::has_volumes)
+    }
+
+    pub fn api_server_image(&self) -> &str {
+        let main =
+            self.0.get(&Component::ApiServer).and_then(|it| it.statefulset.spec.template.spec.containers.first());
+        main.and_then(|main| main.rest.get("image")?.as_str()).unwrap_or_default()
+    }
+
+    /// These templates, but for the apiserver's StatefulSet.
+    pub fn with_api_server_of(mut self, other: &Self) -> Self {
+        if let Some((ours, theirs)) = self.0.get_mut(&Component::ApiServer).zip(other.0.get(&Component::ApiServer)) {
+            ours.statefulset = theirs.statefulset.clone();
+        }
+        self
+    }
+
     pub fn mounted_secrets(&self) -> BTreeSet<&str> {
         self.iter().flat_map(|template| template.statefulset.spec.template.spec.mounted_secrets()).collect()
     }
@@ -132,6 +157,15 @@ impl Template {
         Ok(Self { component, statefulset, service })
     }
 
+    pub fn replicas(&self) -> u16 {
+        self.statefulset.spec.replicas.unwrap_or(1)
+    }
+
+    /// Whether each replica has volume claims of its own.
+    pub fn has_volumes(&self) -> bool {
+        self.statefulset.spec.rest.get("volumeClaimTemplates").is_some_and(|claims| claims.get(0).is_some())
+    }
+
     fn service_name(&self) -> Option<&str> {
         self.service.as_ref()?.metadata.name.as_deref()
     }
@@ -140,7 +174,7 @@ impl Template {
     fn members(&self) -> impl Iterator<Item = (String, String)> {
         let spec = &self.statefulset.spec;
         let service = spec.service_name.as_deref().or(self.service_name()).unwrap_or_default();
-        (0..spec.replicas.unwrap_or(1)).map(move |index| {
+        (0..self.replicas()).map(move |index| {
             let pod = format!("{}-{index}", self.component.name());
             let host = format!("{pod}.{service}");
             (pod, host)

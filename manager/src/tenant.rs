@@ -5,14 +5,44 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use kube::ResourceExt;
-use vc_tenancy::{Owner, Purpose, VirtualCluster, names};
+use vc_tenancy::{Owner, Purpose, ServiceType, VirtualCluster, names};
 
 use crate::halt::Halt;
 use crate::pki::AUTHORITY_DAYS;
+use crate::template::Component;
 
 const DEFAULT_CERTIFICATE_DAYS: i64 = 365;
 /// A label on the VirtualCluster: one more name for the apiserver's certificate.
 const EXTERNAL_DOMAIN: &str = "tenancy.x-k8s.io/external-apiserver-domain";
+
+/// What the operator has decided for all tenants.
+pub struct Policy {
+    pub service_range: ServiceRange,
+    pub exposure_types: Vec<String>,
+    pub allows_import: bool,
+}
+
+/// How much of a control plane is to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Running,
+    Paused,
+    Restoring,
+}
+
+impl Mode {
+    fn of(vc: &VirtualCluster) -> Self {
+        match (vc.has_run(), vc.spec.restoring, vc.spec.paused) {
+            (true, true, _) => Self::Restoring,
+            (true, _, true) => Self::Paused,
+            _ => Self::Running,
+        }
+    }
+
+    pub fn runs(self, component: Component) -> bool {
+        self == Self::Running || (self == Self::Restoring && component == Component::Etcd)
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Tenant {
@@ -20,13 +50,18 @@ pub struct Tenant {
     pub key: String,
     pub owner: Owner,
     pub domain: String,
-    pub external_domain: Option<String>,
+    /// More names and addresses for the apiserver's certificate.
+    pub extra_names: Vec<String>,
+    pub service_type: Option<ServiceType>,
+    pub mode: Mode,
+    pub has_run: bool,
     pub certificate_days: i64,
     pub service_range: ServiceRange,
 }
 
 impl Tenant {
-    pub fn new(vc: &VirtualCluster, service_range: &ServiceRange) -> Result<Self, Halt> {
+    pub fn new(vc: &VirtualCluster, policy: &Policy) -> Result<Self, Halt> {
+        let service_range = &policy.service_range;
         let owner = Owner {
             vc_uid: vc.uid().unwrap_or_default(),
             vc_namespace: vc.namespace().unwrap_or_default(),
@@ -36,17 +71,24 @@ impl Tenant {
         let key = root_namespace(&owner)?;
         let invalid = |message: String| Err(Halt::refused("InvalidSpec", message));
 
-        let version = &vc.spec.cluster_version_name;
-        if !names::is_dns_subdomain(version) {
-            return invalid(format!("spec.clusterVersionName {version:?} is not the name of a ClusterVersion"));
-        }
+        check_origin(vc, policy)?;
         let domain = vc.spec.domain().to_owned();
         if !names::is_dns_subdomain(&format!("kubernetes.default.svc.{domain}")) {
             return invalid(format!("spec.clusterDomain {domain:?} is not a lower-case DNS name"));
         }
-        let external_domain = vc.labels().get(EXTERNAL_DOMAIN).cloned();
-        if let Some(name) = external_domain.as_ref().filter(|name| !names::is_dns_subdomain(name)) {
-            return invalid(format!("the label {EXTERNAL_DOMAIN} is {name:?}, not a lower-case DNS name"));
+        let exposure = vc.spec.exposure.clone().unwrap_or_default();
+        let (service_type, mut extra_names) = (exposure.service_type, exposure.extra_names);
+        if let Some(type_) = service_type.map(|it| format!("{it:?}")).filter(|it| !policy.exposure_types.contains(it)) {
+            return invalid(format!("spec.exposure has type {type_}, which the chart's manager.exposureTypes lacks"));
+        }
+        if let Some(name) = extra_names.iter().find(|name| !is_host(name)) {
+            return invalid(format!("spec.exposure has the extra name {name:?}: no lower-case DNS name or IP address"));
+        }
+        if let Some(name) = vc.labels().get(EXTERNAL_DOMAIN) {
+            if !is_host(name) {
+                return invalid(format!("the label {EXTERNAL_DOMAIN} is {name:?}, not a lower-case DNS name"));
+            }
+            extra_names.push(name.clone());
         }
         let certificate_days = match vc.spec.pki_expire_days {
             None | Some(0) => DEFAULT_CERTIFICATE_DAYS,
@@ -64,8 +106,33 @@ impl Tenant {
                 ),
             ));
         }
-        Ok(Self { key, owner, domain, external_domain, certificate_days, service_range: service_range.clone() })
+        let (mode, has_run, service_range) = (Mode::of(vc), vc.has_run(), service_range.clone());
+        Ok(Self { key, owner, domain, extra_names, service_type, mode, has_run, certificate_days, service_range })
     }
+}
+
+fn is_host(name: &str) -> bool {
+    name.parse::<IpAddr>().is_ok() || names::is_dns_subdomain(name.strip_prefix("*.").unwrap_or(name))
+}
+
+/// A control plane is either made from a ClusterVersion or imported.
+fn check_origin(vc: &VirtualCluster, policy: &Policy) -> Result<(), Halt> {
+    let (spec, version) = (&vc.spec, &vc.spec.cluster_version_name);
+    let fault = match &spec.imported {
+        None if version.is_empty() => "spec.clusterVersionName is missing".into(),
+        None if !names::is_dns_subdomain(version) => {
+            format!("spec.clusterVersionName {version:?} is not the name of a ClusterVersion")
+        }
+        Some(_) if !policy.allows_import => "spec.imported is set, and the chart's manager.allowImport is not".into(),
+        Some(imported) if !names::is_dns_subdomain(&imported.secret_name) => {
+            format!("spec.imported names {:?}, which is not the name of a Secret", imported.secret_name)
+        }
+        Some(_) if !version.is_empty() || spec.exposure.is_some() || spec.paused || spec.restoring => {
+            "spec.imported excludes clusterVersionName, exposure, paused and restoring".into()
+        }
+        _ => return Ok(()),
+    };
+    Err(Halt::refused("InvalidSpec", fault))
 }
 
 fn root_namespace(owner: &Owner) -> Result<String, Halt> {
@@ -120,7 +187,7 @@ mod tests {
     use crate::fixtures::{self, refusal};
 
     fn check(name: &str, spec: Value) -> Result<Tenant, Halt> {
-        Tenant::new(&fixtures::virtual_cluster(name, spec), &"10.96.0.0/16".parse().unwrap())
+        Tenant::new(&fixtures::virtual_cluster(name, spec), &fixtures::policy())
     }
 
     #[test]
@@ -144,6 +211,10 @@ mod tests {
         for (field, value) in [
             ("clusterVersionName", json!("../secrets")),
             ("clusterDomain", json!("x --anonymous-auth")),
+            ("clusterVersionName", json!("")),
+            ("imported", json!({"secretName": "beside-a-version"})),
+            ("exposure", json!({"type": "LoadBalancer"})),
+            ("exposure", json!({"extraNames": ["*.a.example", "10.0.0.1", "a b"]})),
             ("pkiExpireDays", json!(-1)),
             ("pkiExpireDays", json!(i64::MAX)),
             ("serviceCidr", json!("10.32.0.0/16")),
@@ -166,7 +237,9 @@ mod tests {
 
         #[test]
         fn an_accepted_name_gives_a_valid_namespace(name in "[a-z][a-z0-9.-]{0,60}[a-z]") {
-            prop_assert!(check(&name, json!({})).map_or(true, |tenant| names::is_dns_label(&tenant.key)));
+            if let Ok(tenant) = check(&name, json!({})) {
+                prop_assert!(names::is_dns_label(&tenant.key));
+            }
         }
     }
 }

@@ -7,6 +7,7 @@ pub mod names;
 mod owner;
 mod pin;
 mod quota;
+pub mod reasons;
 mod release;
 mod virtual_cluster;
 

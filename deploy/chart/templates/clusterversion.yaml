@@ -1,62 +1,84 @@
-{{/* What the pod of every component has. Takes the clusterVersion values. */}}
+{{/* What the pod of every component has. Takes (list VALUES COMPONENT IS_HIGHLY_AVAILABLE). */}}
 {{- define "vc.controlPlanePod" -}}
+{{- if index . 2 -}}
+affinity:
+  podAntiAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+      - weight: 100
+        podAffinityTerm:
+          topologyKey: {{ . }}
+          labelSelector:
+            matchLabels:
+              component-name: {{ index $ 1 }}
+      {{- end }}
+{{ end -}}
 enableServiceLinks: false
 terminationGracePeriodSeconds: 15
 securityContext: {fsGroup: 65532, fsGroupChangePolicy: OnRootMismatch}
-{{- with .nodeSelector }}
+{{- with (first .).nodeSelector }}
 nodeSelector: {{ toJson . }}
 {{- end }}
-{{- with .tolerations }}
+{{- with (first .).tolerations }}
 tolerations: {{ toJson . }}
 {{- end }}
 {{- end }}
 
-{{- with .Values.clusterVersion }}
+{{- range $name, $ha := dict "default" false "default-ha" true }}
+{{- with $.Values.clusterVersion }}
 {{- if .enabled }}
+---
 # The manager issues the Secrets mounted here, and adds the flags that differ between tenants (docs/tenants.md).
 apiVersion: tenancy.x-k8s.io/v1alpha1
 kind: ClusterVersion
 metadata:
-  name: default
+  name: {{ $name }}
 spec:
   etcd:
     metadata: {name: etcd}
     service:
       metadata: {name: etcd}
-      # A ClusterIP, so that the apiserver starts without DNS.
       spec:
+        {{- /* Members find each other by name. A lone one gets a ClusterIP, so that the apiserver needs no DNS. */}}
+        {{- if $ha }}
+        clusterIP: None
+        {{- end }}
         selector: {component-name: etcd}
         publishNotReadyAddresses: true
         ports: [{name: client, port: 2379}]
     statefulset:
       metadata: {name: etcd}
       spec:
-        replicas: 1
-        serviceName: etcd-peers
-        podManagementPolicy: Parallel
+        replicas: {{ ternary 3 1 $ha }}
+        serviceName: etcd
         selector:
           matchLabels: {component-name: etcd}
         template:
           metadata:
             labels: {component-name: etcd}
           spec:
-            {{- include "vc.controlPlanePod" . | nindent 12 }}
+            {{- include "vc.controlPlanePod" (list . "etcd" $ha) | nindent 12 }}
             containers:
               - name: etcd
                 image: {{ .etcd.image | quote }}
                 command: [etcd]
                 args:
-                  - --name=etcd-0
+                  - --name=$(POD_NAME)
                   - --data-dir=/var/lib/etcd/data
                   - --listen-client-urls=https://0.0.0.0:2379
-                  - --advertise-client-urls=https://etcd:2379
+                  - --advertise-client-urls=https://{{ ternary "$(POD_NAME).etcd" "etcd" $ha }}:2379
                   - --cert-file=/pki/tls.crt
                   - --key-file=/pki/tls.key
                   - --trusted-ca-file=/pki/ca.crt
                   - --client-cert-auth
+                  {{- if $ha }}
+                  - --initial-advertise-peer-urls=https://$(POD_NAME).etcd:2380
+                  - --listen-peer-urls=https://0.0.0.0:2380
+                  {{- else }}
                   - --initial-cluster=etcd-0=https://127.0.0.1:2380
                   - --initial-advertise-peer-urls=https://127.0.0.1:2380
                   - --listen-peer-urls=https://127.0.0.1:2380
+                  {{- end }}
                   - --peer-cert-file=/pki/tls.crt
                   - --peer-key-file=/pki/tls.key
                   - --peer-trusted-ca-file=/pki/ca.crt
@@ -66,6 +88,10 @@ spec:
                   {{- range .etcd.extraArgs }}
                   - {{ quote . }}
                   {{- end }}
+                env:
+                  - name: POD_NAME
+                    valueFrom: {fieldRef: {fieldPath: metadata.name}}
+                  - {name: GOGC, value: {{ quote .goGC }}}
                 startupProbe:
                   httpGet: {path: /health, port: 2381}
                   periodSeconds: 1
@@ -104,16 +130,15 @@ spec:
     statefulset:
       metadata: {name: apiserver}
       spec:
-        replicas: 1
+        replicas: {{ ternary 2 1 $ha }}
         serviceName: apiserver-svc
-        podManagementPolicy: Parallel
         selector:
           matchLabels: {component-name: apiserver}
         template:
           metadata:
             labels: {component-name: apiserver}
           spec:
-            {{- include "vc.controlPlanePod" . | nindent 12 }}
+            {{- include "vc.controlPlanePod" (list . "apiserver" $ha) | nindent 12 }}
             containers:
               - name: apiserver
                 image: {{ .apiServer.image | quote }}
@@ -124,11 +149,12 @@ spec:
                   - --tls-private-key-file=/pki/serving/tls.key
                   - --client-ca-file=/pki/serving/ca.crt
                   - --authorization-mode=RBAC
+                  {{- if $ha }}
+                  - --etcd-servers=https://etcd-0.etcd:2379,https://etcd-1.etcd:2379,https://etcd-2.etcd:2379
+                  {{- end }}
                   - --etcd-cafile=/pki/etcd/ca.crt
                   - --etcd-certfile=/pki/etcd/tls.crt
                   - --etcd-keyfile=/pki/etcd/tls.key
-                  - --kubelet-client-certificate=/pki/kubelet/tls.crt
-                  - --kubelet-client-key=/pki/kubelet/tls.key
                   - --service-account-key-file=/pki/service-account/tls.crt
                   - --service-account-signing-key-file=/pki/service-account/tls.key
                   - --proxy-client-cert-file=/pki/front-proxy/tls.crt
@@ -141,6 +167,8 @@ spec:
                   # What may run is the syncer's decision.
                   - --allow-privileged=true
                   - --profiling=false
+                  # Until every node has stopped sending it new connections.
+                  - --shutdown-delay-duration=5s
                   # Open watches would otherwise hold up every restart.
                   - --shutdown-watch-termination-grace-period=2s
                   - --shutdown-send-retry-after=true
@@ -150,6 +178,7 @@ spec:
                 env:
                   - name: POD_IP
                     valueFrom: {fieldRef: {fieldPath: status.podIP}}
+                  - {name: GOGC, value: {{ quote .goGC }}}
                 ports: [{name: api, containerPort: 6443}]
                 startupProbe:
                   httpGet: {scheme: HTTPS, path: /readyz, port: api}
@@ -173,13 +202,11 @@ spec:
                 volumeMounts:
                   - {name: serving, mountPath: /pki/serving}
                   - {name: etcd, mountPath: /pki/etcd}
-                  - {name: kubelet, mountPath: /pki/kubelet}
                   - {name: front-proxy, mountPath: /pki/front-proxy}
                   - {name: service-account, mountPath: /pki/service-account}
             volumes:
               - {name: serving, secret: {secretName: apiserver-serving}}
               - {name: etcd, secret: {secretName: etcd-client}}
-              - {name: kubelet, secret: {secretName: kubelet-client}}
               - {name: front-proxy, secret: {secretName: front-proxy-client}}
               - {name: service-account, secret: {secretName: serviceaccount-rsa}}
   controllerManager:
@@ -187,16 +214,15 @@ spec:
     statefulset:
       metadata: {name: controller-manager}
       spec:
-        replicas: 1
+        replicas: {{ ternary 2 1 $ha }}
         serviceName: controller-manager
-        podManagementPolicy: Parallel
         selector:
           matchLabels: {component-name: controller-manager}
         template:
           metadata:
             labels: {component-name: controller-manager}
           spec:
-            {{- include "vc.controlPlanePod" . | nindent 12 }}
+            {{- include "vc.controlPlanePod" (list . "controller-manager" $ha) | nindent 12 }}
             containers:
               - name: controller-manager
                 image: {{ .controllerManager.image | quote }}
@@ -210,8 +236,8 @@ spec:
                   - --cluster-signing-key-file=/pki/root/tls.key
                   # The super cluster binds, attaches and expands volumes.
                   - --controllers=*,-persistentvolume-binder,-attachdetach,-persistentvolume-expander
-                  # A StatefulSet runs one at most, and a Lease would write to etcd every two seconds.
-                  - --leader-elect=false
+                  # A lone one needs no Lease, which would write to etcd every two seconds.
+                  - --leader-elect={{ $ha }}
                   # At the default of 20 a second, making the controllers' ServiceAccounts takes seconds.
                   - --kube-api-qps=200
                   - --kube-api-burst=400
@@ -219,6 +245,8 @@ spec:
                   {{- range .controllerManager.extraArgs }}
                   - {{ quote . }}
                   {{- end }}
+                env:
+                  - {name: GOGC, value: {{ quote .goGC }}}
                 startupProbe:
                   httpGet: {scheme: HTTPS, path: /healthz, port: 10257}
                   periodSeconds: 1
@@ -240,5 +268,6 @@ spec:
               - {name: kubeconfig, secret: {secretName: controller-manager-kubeconfig}}
               - {name: root, secret: {secretName: root-ca}}
               - {name: service-account, secret: {secretName: serviceaccount-rsa}}
+{{- end }}
 {{- end }}
 {{- end }}

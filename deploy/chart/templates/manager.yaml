@@ -73,8 +73,14 @@ rules:
     resources: [persistentvolumeclaims]
     verbs: [list, delete]
   - apiGroups: [""]
-    resources: [pods, events]
+    resources: [pods]
+    verbs: [list, delete]
+  - apiGroups: [""]
+    resources: [events]
     verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, create, patch]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -112,8 +118,8 @@ metadata:
   name: vc-manager
   namespace: {{ .Release.Namespace }}
 rules:
-  # The syncer reports on each tenant in a Lease. RBAC can't limit creation by name.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create]}
+  # The syncer reports on each tenant in a Lease, which must go with the tenant. RBAC can't limit creation by name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vc-manager], verbs: [update]}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [vn-agent-signer], verbs: [get]}
@@ -158,6 +164,8 @@ spec:
           args:
             {{- include "vc.logFlags" . | nindent 12 }}
             - --namespace={{ .Release.Namespace }}
+            - --exposure-types={{ join "," .Values.manager.exposureTypes }}
+            - --allow-import={{ .Values.manager.allowImport }}
             {{- with .Values.manager.serviceCidr }}
             - --service-cidr={{ . }}
             {{- end }}

@@ -11,14 +11,16 @@ use crate::tenant::Tenant;
 
 /// The certificate of the CA that signs for vn-agent.
 pub const VN_AGENT_CA: &str = "vn-agent-ca";
-/// The apiserver shows vn-agent the first of these that the templates mount.
-pub const KUBELET_CLIENTS: [&str; 2] = [KUBELET_CLIENT, ORIGINAL_API_SERVER];
+/// What the apiserver shows to vn-agent.
+pub const KUBELET_CLIENT: &str = "kubelet-client";
+/// What users' credentials depend on.
+pub const SIGNING_KEYS: [&str; 2] = [USERS, TOKEN_KEY];
 
 const USERS: &str = "root-ca";
 const ETCD: &str = "etcd-signer";
 const FRONT_PROXY: &str = "front-proxy-signer";
-const KUBELET_CLIENT: &str = "kubelet-client";
-const ORIGINAL_API_SERVER: &str = "apiserver-ca";
+/// The name is the original's; the key is ECDSA.
+const TOKEN_KEY: &str = "serviceaccount-rsa";
 
 #[derive(Debug, Serialize)]
 pub enum Recipe {
@@ -82,8 +84,7 @@ pub fn recipes(
         (USERS, Recipe::Authority("kubernetes")),
         (ETCD, Recipe::Authority("etcd-ca")),
         (FRONT_PROXY, Recipe::Authority("front-proxy-ca")),
-        // The name is the original's; the key is ECDSA.
-        ("serviceaccount-rsa", Recipe::TokenKey),
+        (TOKEN_KEY, Recipe::TokenKey),
         (VN_AGENT_CA, Recipe::Trust(vn_agent_ca.into())),
         ("apiserver-serving", server(USERS, "kube-apiserver", Usage::Server, &api_hosts)),
         (KUBELET_CLIENT, client(USERS, &tenant.key)),
@@ -93,13 +94,13 @@ pub fn recipes(
         ("controller-manager-kubeconfig", kubeconfig("system:kube-controller-manager", None)),
         (ADMIN_KUBECONFIG, kubeconfig("admin", Some("system:masters"))),
         // For the original's templates, which trust root-ca alone. Despite their names, these are no CAs.
-        (ORIGINAL_API_SERVER, server(USERS, &tenant.key, Usage::Both, &api_hosts)),
+        ("apiserver-ca", server(USERS, &tenant.key, Usage::Both, &api_hosts)),
         ("etcd-ca", server(USERS, "kube-etcd", Usage::Both, &etcd_hosts)),
         ("front-proxy-ca", client(USERS, "front-proxy-client")),
     ];
 
     let mut needed = templates.mounted_secrets();
-    needed.extend([ADMIN_KUBECONFIG, VN_AGENT_CA]);
+    needed.extend([ADMIN_KUBECONFIG, VN_AGENT_CA, KUBELET_CLIENT, TOKEN_KEY]);
     let leaves = table.iter().filter(|(name, _)| needed.contains(name)).filter_map(|(_, recipe)| recipe.leaf());
     let issuers: Vec<_> = leaves.map(|leaf| leaf.issuer).collect();
     table.retain(|(name, _)| needed.contains(name) || issuers.contains(name));
@@ -117,7 +118,7 @@ fn api_hosts(tenant: &Tenant, templates: &Templates, addresses: Addresses) -> Ve
         tenant.owner.vc_name.clone(),
         addresses.api_server.to_string(),
     ]);
-    hosts.extend(tenant.external_domain.clone());
+    hosts.extend(tenant.extra_names.clone());
     hosts
 }
 

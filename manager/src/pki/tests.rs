@@ -37,13 +37,13 @@ fn users_etcd_and_the_front_proxy_have_separate_authorities() {
 fn the_originals_templates_get_their_old_secrets() {
     let secrets = issued(&original_templates());
     let names: Vec<_> = secrets.keys().map(String::as_str).collect();
-    let expected = "admin-kubeconfig apiserver-ca controller-manager-kubeconfig etcd-ca front-proxy-ca root-ca \
-                    serviceaccount-rsa vn-agent-ca";
+    let expected = "admin-kubeconfig apiserver-ca controller-manager-kubeconfig etcd-ca front-proxy-ca \
+                    kubelet-client root-ca serviceaccount-rsa vn-agent-ca";
     assert_eq!(names.join(" "), expected);
     let etcd = inspect(&secrets, "etcd-ca");
     assert_eq!((etcd.issuer.as_str(), etcd.is_ca, etcd.is_client), ("CN=kubernetes", false, true));
     assert!(etcd.hosts.contains(&"etcd-1.etcd.default-70b001-red".to_owned()), "{etcd:?}");
-    assert!(kubelet_client_pin(&original_templates().mounted_secrets(), &secrets).is_some());
+    assert!(kubelet_client_pin(&secrets).is_some());
 }
 
 #[test]
@@ -60,14 +60,17 @@ fn certificates_are_renewed_after_two_thirds_of_their_life_and_keys_that_sign_ar
     let templates = templates_mounting(&["etcd-client", "serviceaccount-rsa"]);
     let mut secrets = issued(&templates);
     assert!(pass(&tenant(), &templates, &mut secrets, day(19)).is_empty());
-    assert_eq!(pass(&tenant(), &templates, &mut secrets, day(20)), ["etcd-client", "admin-kubeconfig"]);
+    assert_eq!(
+        pass(&tenant(), &templates, &mut secrets, day(20)),
+        ["kubelet-client", "etcd-client", "admin-kubeconfig"]
+    );
 }
 
 #[test]
 fn a_change_reissues_only_what_it_touches() {
     let templates = templates_mounting(&OURS);
     let mut secrets = issued(&templates);
-    let tenant = Tenant { external_domain: Some("api.example".into()), ..tenant() };
+    let tenant = Tenant { extra_names: vec!["api.example".into()], ..tenant() };
     assert_eq!(pass(&tenant, &templates, &mut secrets, day(0)), ["apiserver-serving"]);
     secrets.remove("etcd-signer");
     assert_eq!(pass(&tenant, &templates, &mut secrets, day(0)), ["etcd-signer", "etcd-server", "etcd-client"]);
@@ -82,4 +85,12 @@ fn an_interrupted_pass_is_finished_without_touching_what_it_wrote() {
         let mut secrets = order[..written].iter().map(|name| (name.to_string(), whole[*name].clone())).collect();
         assert_eq!(pass(&tenant(), &templates, &mut secrets, day(0)), order[written..]);
     }
+}
+
+#[test]
+fn a_signing_key_that_has_gone_missing_is_not_replaced() {
+    let mut secrets = issued(&templates_mounting(&OURS));
+    assert_eq!([&secrets, &Secrets::new()].map(require_signing_keys), [Ok(()), Ok(())]);
+    secrets.remove("serviceaccount-rsa");
+    assert_eq!(crate::fixtures::refusal(require_signing_keys(&secrets)).reason, "KeyMissing");
 }

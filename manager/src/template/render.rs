@@ -11,16 +11,19 @@ use vc_tenancy::{keys, names};
 
 use super::shape::PodSpec;
 use super::{API_PORT, Component, Template};
-use crate::pki::{Secrets, VN_AGENT_CA};
+use crate::pki::{self, KUBELET_CLIENT, Secrets, VN_AGENT_CA};
 use crate::tenant::Tenant;
 
 /// An annotation: the hash of the object as rendered. An object that has the right one is not written again.
 pub const RENDERED_HASH: &str = "tenancy.x-k8s.io/rendered-hash";
+/// An annotation on a StatefulSet: the hash of its pod template.
+pub const POD_HASH: &str = "tenancy.x-k8s.io/pod-hash";
 const HASH_DIGITS: usize = 16;
 const ETCD_PORT: u16 = 2379;
 /// The port of `default/kubernetes`, which gets the ClusterIP of the apiserver's Service.
 const IN_CLUSTER_PORT: u16 = 443;
-const VN_AGENT_CA_PATH: &str = "/etc/virtualcluster/vn-agent-ca";
+/// Where the apiserver finds what it needs to talk to vn-agent.
+const MOUNTS: &str = "/etc/virtualcluster";
 
 /// The ClusterIPs of a control plane's Services.
 #[derive(Clone, Copy, Debug)]
@@ -54,22 +57,48 @@ impl Template {
             service.spec.ports.first_mut()?.name.get_or_insert_with(|| "api".into());
             service.spec.ports.push(in_cluster);
         }
+        if let Some(type_) = tenant.service_type.filter(|_| self.component == Component::ApiServer) {
+            service.spec.rest.insert("type".into(), json!(type_));
+        }
         Some(self.manifest(tenant, ("v1", "Service"), self.service_name()?, service.metadata, service.spec))
     }
 
-    pub fn statefulset(&self, tenant: &Tenant, addresses: Addresses, secrets: &Secrets) -> Manifest {
+    /// Keeps a node drain from taking two replicas at once.
+    pub fn disruption_budget(&self, tenant: &Tenant) -> Option<Manifest> {
+        let selector = self.statefulset.spec.rest.get("selector").filter(|_| self.replicas() > 1)?;
+        let spec = json!({"maxUnavailable": 1, "selector": selector});
+        let kind = ("policy/v1", "PodDisruptionBudget");
+        Some(self.manifest(tenant, kind, self.component.name(), ObjectMeta::default(), spec))
+    }
+
+    /// `replicas` is given the hash of the pod template.
+    pub fn statefulset(
+        &self,
+        tenant: &Tenant,
+        addresses: Addresses,
+        secrets: &Secrets,
+        replicas: impl FnOnce(&str) -> u16,
+    ) -> Manifest {
         let mut set = self.statefulset.clone();
         // The manager changes a pod only when it must restart, and OnDelete would leave that undone.
         if set.spec.rest.get("updateStrategy").is_some_and(|strategy| strategy["type"] == "OnDelete") {
             set.spec.rest.remove("updateStrategy");
         }
+        // In order, the members of etcd would wait for each other, and a broken pod would block its own repair.
+        set.spec.rest.insert("podManagementPolicy".into(), "Parallel".into());
         let pod = &mut set.spec.template;
         self.adapt(&mut pod.spec, tenant, addresses);
         pod.metadata.labels.get_or_insert_default().insert(keys::CLUSTER.into(), tenant.key.clone());
-        for (name, data) in pod.spec.mounted_secrets().filter_map(|name| Some((name, &secrets.get(name)?.data))) {
-            let hash = names::short_hash(&json!(data).to_string(), HASH_DIGITS);
+        for (name, secret) in pod.spec.mounted_secrets().filter_map(|name| Some((name, secrets.get(name)?))) {
+            // etcd reads its certificate at every handshake, and restarts only for another CA.
+            let trust = pki::text(secret, pki::TRUST).filter(|_| self.component == Component::Etcd);
+            let hash =
+                names::short_hash(&trust.map_or_else(|| json!(secret.data).to_string(), Into::into), HASH_DIGITS);
             pod.metadata.annotations.get_or_insert_default().insert(format!("{name}-hash"), hash);
         }
+        let pod_hash = names::short_hash(&json!(pod).to_string(), HASH_DIGITS);
+        set.spec.replicas = Some(replicas(&pod_hash));
+        set.metadata.annotations.get_or_insert_default().insert(POD_HASH.into(), pod_hash);
         self.manifest(tenant, ("apps/v1", "StatefulSet"), self.component.name(), set.metadata, set.spec)
     }
 
@@ -93,9 +122,20 @@ impl Template {
                 );
                 main.force_flag("service-cluster-ip-range", &tenant.service_range.to_string());
                 main.force_flag("kubelet-preferred-address-types", "InternalIP");
-                main.force_flag("kubelet-certificate-authority", &format!("{VN_AGENT_CA_PATH}/ca.crt"));
-                main.volume_mounts.push(json!({"name": VN_AGENT_CA, "mountPath": VN_AGENT_CA_PATH}));
-                pod.volumes.push(json!({"name": VN_AGENT_CA, "secret": {"secretName": VN_AGENT_CA}}));
+                // A subPath is never updated. An apiserver that sees its client certificate change drops the request
+                // that it is making, so only its successor gets the new one.
+                for (flag, secret, file) in [
+                    ("kubelet-certificate-authority", VN_AGENT_CA, "ca.crt"),
+                    ("kubelet-client-certificate", KUBELET_CLIENT, "tls.crt"),
+                    ("kubelet-client-key", KUBELET_CLIENT, "tls.key"),
+                ] {
+                    let path = format!("{MOUNTS}/{secret}/{file}");
+                    main.force_flag(flag, &path);
+                    main.volume_mounts
+                        .push(json!({"name": format!("vc-{secret}"), "mountPath": path, "subPath": file}));
+                }
+                let volume = |secret| json!({"name": format!("vc-{secret}"), "secret": {"secretName": secret}});
+                pod.volumes.extend([VN_AGENT_CA, KUBELET_CLIENT].map(volume));
             }
             Component::ControllerManager => {}
         }
@@ -141,6 +181,8 @@ mod tests {
             "--service-cluster-ip-range=10.96.0.0/16",
             "--kubelet-preferred-address-types=InternalIP",
             "--kubelet-certificate-authority=/etc/virtualcluster/vn-agent-ca/ca.crt",
+            "--kubelet-client-certificate=/etc/virtualcluster/kubelet-client/tls.crt",
+            "--kubelet-client-key=/etc/virtualcluster/kubelet-client/tls.key",
         ]);
         assert_eq!(args(Component::ApiServer), expected);
     }

@@ -1,0 +1,154 @@
+//! One pass that moves a control plane in the super cluster towards what its VirtualCluster asks for.
+//!
+//! A pass reads all it needs afresh and keeps nothing, so the manager can be killed between any two calls.
+
+mod rollout;
+mod upgrade;
+mod version;
+mod workloads;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::{Secret, Service};
+use time::OffsetDateTime;
+use vc_tenancy::reasons::UPGRADE_FAILED;
+use vc_tenancy::{ApiServerAddress, Phase, VirtualCluster};
+
+use self::version::Versions;
+use self::workloads::Workloads;
+use crate::attachment::{self, Expected};
+use crate::halt::{Cause, Halt};
+use crate::pki::{self, Secrets};
+use crate::root::Root;
+use crate::status::{Findings, UPGRADING};
+use crate::template::{Addresses, Component, Templates};
+use crate::tenant::{Mode, Tenant};
+use crate::{Manager, diagnosis};
+
+pub async fn provision(
+    manager: &Manager,
+    vc: &VirtualCluster,
+    tenant: &Tenant,
+    root: &Root,
+    findings: &mut Findings,
+) -> Result<(), Halt> {
+    let versions = Versions::read(manager, vc, tenant, root).await?;
+    let templates = &versions.in_effect();
+    findings.cluster_version = Some(versions.current_name().into());
+    let mode = if tenant.mode != Mode::Running && !templates.etcd_has_volume() {
+        let message = "this tenant's etcd has no volume, so it can be neither paused nor restored";
+        findings.refusal = Some(Cause::new("NoVolume", message));
+        Mode::Running
+    } else {
+        tenant.mode
+    };
+    findings.mode = Some(mode);
+
+    let addresses = ensure_services(root, tenant, templates, findings).await?;
+    let secrets = ensure_secrets(manager, root, tenant, templates, addresses).await?;
+    findings.pin = pki::kubelet_client_pin(&secrets);
+
+    let mut workloads = Workloads::read(root).await?;
+    // vn-agent has to know a new certificate before an apiserver shows it.
+    let pins = vc.status.as_ref().map(|status| &status.kubelet_client_certificate_hashes[..]).unwrap_or_default();
+    let is_applied = !vc.has_run() || findings.pin.as_ref().is_none_or(|pin| pins.contains(pin));
+    if is_applied {
+        workloads.ensure(root, tenant, templates, addresses, &secrets, mode).await?;
+        workloads.cut_back_offs_short(root, vc).await?;
+    }
+    findings.api_server_is_current = is_applied && workloads.is(Component::ApiServer, diagnosis::is_rolled_out);
+    findings.components = workloads.health(templates, mode);
+    if mode != Mode::Running {
+        findings.stopped = Some(workloads.stopping(mode));
+        return Ok(());
+    }
+
+    let progress = if is_applied { workloads.progress() } else { Err(None) };
+    if is_applied && workloads.is(Component::ApiServer, diagnosis::is_settled) {
+        versions.commit(manager, vc, root).await?;
+    }
+    findings.upgrade = Some(match (versions.refusal(), progress) {
+        (Some(refusal), _) => Err(refusal.clone()),
+        (None, progress) => upgrade_state(versions.candidate_name(), vc, progress),
+    });
+    if findings.components.get(&Component::ApiServer) != Some(&Ok(())) {
+        findings.attachment = Some(Err(Cause::new("Waiting", "waiting for apiserver")));
+        return Ok(());
+    }
+    let has_controllers = templates.has(Component::ControllerManager);
+    let expected = Expected::new(vc, Some(addresses.api_server), has_controllers);
+    attachment::examine(manager, vc, pki::admin_kubeconfig(&secrets).unwrap_or_default(), &expected, findings).await
+}
+
+/// `progress` is an error while pods are being replaced, with a cause if one of them is stuck.
+fn upgrade_state(
+    candidate: Option<&str>,
+    vc: &VirtualCluster,
+    progress: Result<(), Option<Cause>>,
+) -> Result<(), Cause> {
+    let name = &vc.spec.cluster_version_name;
+    let is_upgrade = candidate.is_some() || vc.phase() == Phase::Updating;
+    Err(match progress {
+        Ok(()) if candidate.is_none() => return Ok(()),
+        _ if !vc.has_run() => return Ok(()),
+        Err(Some(Cause { message, .. })) if is_upgrade => {
+            Cause::new(UPGRADE_FAILED, format!("the upgrade to ClusterVersion {name} has failed: {message}"))
+        }
+        _ if is_upgrade => Cause::new(UPGRADING, format!("moving the control plane to ClusterVersion {name}")),
+        Err(Some(cause)) => Cause::new("RestartFailed", cause.message),
+        _ => Cause::new("Restarting", "a pod of the control plane is being replaced"),
+    })
+}
+
+async fn ensure_services(
+    root: &Root,
+    tenant: &Tenant,
+    templates: &Templates,
+    findings: &mut Findings,
+) -> Result<Addresses, Halt> {
+    let mut live = root.list::<Service>().await?;
+    let mut addresses = BTreeMap::new();
+    for manifest in templates.iter().filter_map(|template| template.service(tenant)) {
+        let service = root.ensure(&manifest, live.remove(&manifest.name)).await?;
+        if manifest.component == Component::ApiServer && awaits_load_balancer(&service) {
+            let message = format!("the LoadBalancer Service {} has been given no address yet", manifest.name);
+            findings.unexposed = Some(Cause::new("LoadBalancerPending", message));
+        }
+        let address = service.spec.and_then(|spec| spec.cluster_ip?.parse::<IpAddr>().ok());
+        addresses.extend(address.map(|address| (manifest.component, address)));
+    }
+    let api_server = addresses.remove(&Component::ApiServer);
+    let api_server = api_server.ok_or_else(|| Component::ApiServer.refuse("the service has no ClusterIP"))?;
+    let mut address = ApiServerAddress::default();
+    address.service = templates.service_name(Component::ApiServer).into();
+    address.cluster_ip = api_server.to_string();
+    findings.api_server = Some(address);
+    Ok(Addresses { api_server, etcd: addresses.remove(&Component::Etcd) })
+}
+
+fn awaits_load_balancer(service: &Service) -> bool {
+    let ingress = service.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref()?.first());
+    ingress.is_none() && service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"))
+}
+
+async fn ensure_secrets(
+    manager: &Manager,
+    root: &Root,
+    tenant: &Tenant,
+    templates: &Templates,
+    addresses: Addresses,
+) -> Result<Secrets, Halt> {
+    let recipes = pki::recipes(tenant, templates, addresses, &manager.vn_agent_authority.certificate);
+    let mut secrets = root.list::<Secret>().await?;
+    secrets.retain(|name, _| recipes.iter().any(|(known, _)| known == name));
+    if tenant.has_run {
+        pki::require_signing_keys(&secrets)?;
+    }
+    for name in pki::refresh(&recipes, &mut secrets, OffsetDateTime::now_utc())? {
+        if let Some(secret) = secrets.get(name) {
+            root.store(secret).await?;
+        }
+    }
+    Ok(secrets)
+}

@@ -1,0 +1,79 @@
+//! Removes from an imported control plane what the syncer put there, and nothing else.
+
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, PersistentVolume, Secret, Service, ServiceAccount};
+use k8s_openapi::api::networking::v1::IngressClass;
+use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
+use k8s_openapi::api::scheduling::v1::PriorityClass;
+use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+use vc_tenancy::VirtualCluster;
+
+use crate::halt::{Cause, Halt};
+use crate::root::Root;
+use crate::{pki, tenant_api};
+
+const ADDED_BY_THE_SYNCER: &str = "app.kubernetes.io/managed-by=vc-syncer";
+
+/// First those that break the control plane once the syncer no longer answers.
+fn kinds() -> [ApiResource; 17] {
+    [
+        ApiResource::erase::<MutatingWebhookConfiguration>(&()),
+        ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
+        ApiResource::erase::<APIService>(&()),
+        ApiResource::erase::<Deployment>(&()),
+        ApiResource::erase::<Service>(&()),
+        ApiResource::erase::<ConfigMap>(&()),
+        ApiResource::erase::<Secret>(&()),
+        ApiResource::erase::<ServiceAccount>(&()),
+        ApiResource::erase::<ClusterRoleBinding>(&()),
+        ApiResource::erase::<ClusterRole>(&()),
+        ApiResource::erase::<Node>(&()),
+        ApiResource::erase::<Lease>(&()),
+        ApiResource::erase::<PersistentVolume>(&()),
+        ApiResource::erase::<StorageClass>(&()),
+        ApiResource::erase::<PriorityClass>(&()),
+        ApiResource::erase::<RuntimeClass>(&()),
+        ApiResource::erase::<IngressClass>(&()),
+    ]
+}
+
+/// Tells why it did not finish, if so.
+pub async fn detach(vc: &VirtualCluster, root: &Root) -> Result<Option<Cause>, Halt> {
+    let secrets = root.list().await?;
+    let Some(kubeconfig) = pki::admin_kubeconfig(&secrets) else { return Ok(None) };
+    let uid = vc.status.as_ref().and_then(|status| status.kube_system_uid.clone());
+    let clean = |client: Client| async move {
+        if Api::<Namespace>::all(client.clone()).get("kube-system").await?.uid() == uid {
+            for kind in kinds() {
+                remove(&client, &kind).await?;
+            }
+        }
+        Ok(())
+    };
+    Ok(tenant_api::ask(kubeconfig, clean).await.err())
+}
+
+async fn remove(client: &Client, kind: &ApiResource) -> kube::Result<()> {
+    let ours = ListParams::default().labels(ADDED_BY_THE_SYNCER);
+    for object in Api::<DynamicObject>::all_with(client.clone(), kind).list_metadata(&ours).await? {
+        let api: Api<DynamicObject> = match object.namespace() {
+            Some(namespace) => Api::namespaced_with(client.clone(), &namespace, kind),
+            None => Api::all_with(client.clone(), kind),
+        };
+        let remains =
+            api.delete_opt(&object.name_any(), &DeleteParams::background()).await?.is_some_and(|it| it.is_left());
+        // A bound volume would wait for its claim, which is the tenant's to keep.
+        if remains && !object.finalizers().is_empty() {
+            let release = Patch::Merge(json!({"metadata": {"finalizers": null}}));
+            api.patch(&object.name_any(), &PatchParams::default(), &release).await?;
+        }
+    }
+    Ok(())
+}
