@@ -1,19 +1,23 @@
-//! `kubectl vc` creates, lists, enters and deletes tenants.
+//! `kubectl vc` is the operator's tool for the whole life of a tenant.
 
-mod create;
-mod delete;
-mod exec;
-mod kubeconfig;
-mod list;
+mod access;
+mod commands;
+mod completion;
 mod manifest;
+mod output;
+mod private_file;
+mod shell;
+mod snapshot;
 mod super_cluster;
+mod tunnel;
+mod user;
 mod wait;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::commands::Command;
 use crate::super_cluster::{ConnectionOptions, SuperCluster};
 
 /// Manage VirtualClusters: tenants with a Kubernetes control plane of their own
@@ -21,50 +25,34 @@ use crate::super_cluster::{ConnectionOptions, SuperCluster};
 #[command(version, bin_name = "kubectl vc")]
 struct Options {
     #[command(subcommand)]
-    command: Command,
+    action: Action,
     #[command(flatten, next_help_heading = "Super cluster")]
     connection: ConnectionOptions,
 }
 
 #[derive(Subcommand)]
-enum Command {
-    /// Create a tenant, unless it exists, and wait until it is usable
-    Create(create::Options),
-    /// List tenants
-    #[command(visible_alias = "ls")]
-    List(list::Options),
-    /// Print or save a tenant's admin kubeconfig
-    Kubeconfig(kubeconfig::Options),
-    /// Run a shell, or one command, with KUBECONFIG set to a tenant
-    Exec(exec::Options),
-    /// Delete tenants, with all of their pods and volume claims
-    Delete(delete::Options),
+enum Action {
+    #[command(flatten)]
+    OnCluster(Command),
+    /// Print a shell's completion script for kubectl-vc
+    Completion { shell: clap_complete::Shell },
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    run(Options::parse()).await.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+    run().await.unwrap_or_else(|error| {
+        eprintln!("error: {}", output::printable(&format!("{error:#}")));
         ExitCode::FAILURE
     })
 }
 
-async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let cluster = SuperCluster::connect(options.connection).await?;
-    match options.command {
-        Command::Create(options) => create::run(&cluster, options).await?,
-        Command::List(options) => list::run(&cluster, options).await?,
-        Command::Kubeconfig(options) => kubeconfig::run(&cluster, options).await?,
-        Command::Delete(options) => delete::run(&cluster, options).await?,
-        Command::Exec(options) => return exec::run(&cluster, options).await,
+async fn run() -> anyhow::Result<ExitCode> {
+    if completion::is_asked_by_kubectl() {
+        return completion::answer_kubectl().await.map(|()| ExitCode::SUCCESS);
     }
-    Ok(ExitCode::SUCCESS)
-}
-
-/// Prints whole lines. A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> io::Result<()> {
-    match writeln!(io::stdout(), "{}", text.trim_end()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome,
+    let options = Options::parse();
+    match options.action {
+        Action::OnCluster(command) => command.run(&SuperCluster::connect(options.connection).await?).await,
+        Action::Completion { shell } => completion::print_script(shell).map(|()| ExitCode::SUCCESS),
     }
 }

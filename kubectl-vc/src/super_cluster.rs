@@ -1,14 +1,19 @@
 //! The connection to the super cluster, and how its tenants are named on the command line.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
+use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
+use k8s_openapi::serde::de::DeserializeOwned;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
-use vc_tenancy::{VirtualCluster, names};
+use kube::{Api, Client, Config, Resource, ResourceExt};
+use serde_json::{Value, json};
+use vc_tenancy::{Owner, VirtualCluster, keys, names};
 
 /// No request of ours is a watch, so this much silence means that the apiserver hangs.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
@@ -26,8 +31,17 @@ pub struct ConnectionOptions {
     namespace: Option<String>,
 }
 
+#[derive(Args)]
+pub struct Installation {
+    /// The namespace that the chart is installed in
+    #[arg(long, default_value = "vc-system", value_name = "NAMESPACE")]
+    pub system_namespace: String,
+}
+
 pub struct SuperCluster {
     pub client: Client,
+    /// For port-forwards, which may be silent for any time.
+    pub streaming_client: Client,
     /// From `--namespace`.
     chosen_namespace: Option<String>,
 }
@@ -50,9 +64,39 @@ impl SuperCluster {
             })
         };
         let mut config = config.await.map_err(|error| anyhow!("can't load the super cluster's kubeconfig: {error}"))?;
-        config.read_timeout = Some(READ_TIMEOUT);
-        let client = Client::try_from(config).explain("can't set up a client of the super cluster")?;
-        Ok(Self { client, chosen_namespace: options.namespace })
+        let mut client = |read_timeout| {
+            config.read_timeout = read_timeout;
+            Client::try_from(config.clone()).explain("can't set up a client of the super cluster")
+        };
+        let (client, streaming_client) = (client(Some(READ_TIMEOUT))?, client(None)?);
+        Ok(Self { client, streaming_client, chosen_namespace: options.namespace })
+    }
+
+    /// The tenants of a namespace, or of all.
+    pub async fn tenants(
+        &self,
+        namespace: Option<&str>,
+        selector: Option<String>,
+    ) -> anyhow::Result<Vec<VirtualCluster>> {
+        let api = match namespace {
+            Some(namespace) => Api::namespaced(self.client.clone(), namespace),
+            None => Api::all(self.client.clone()),
+        };
+        let params = ListParams { label_selector: selector, ..ListParams::default() };
+        Ok(api.list(&params).await.explain("can't list VirtualClusters")?.items)
+    }
+
+    /// The namespaces that hold a tenant's copies, by the tenant's name for each.
+    pub async fn namespaces_of(&self, vc: &VirtualCluster) -> anyhow::Result<BTreeMap<String, Namespace>> {
+        let uid = vc.uid().unwrap_or_default();
+        let params = ListParams::default().labels(&format!("{}={uid}", keys::TENANT));
+        let namespaces =
+            Api::<Namespace>::all(self.client.clone()).list(&params).await.explain("can't list namespaces")?;
+        let named = namespaces.into_iter().filter_map(|namespace| {
+            let owner = Owner::from_annotations(namespace.annotations()).filter(|owner| owner.vc_uid == uid)?;
+            Some((owner.tenant_namespace()?.to_owned(), namespace))
+        });
+        Ok(named.collect())
     }
 
     /// The namespace to use, given the one that a name or a manifest came with.
@@ -99,6 +143,56 @@ impl Target {
     pub async fn get(&self) -> anyhow::Result<VirtualCluster> {
         self.find().await?.with_context(|| format!("{self} not found in namespace {}", self.namespace))
     }
+
+    /// For commands that need the control plane to be in the super cluster. `instead` says what holds for an import.
+    pub async fn get_hosted(&self, instead: &str) -> anyhow::Result<VirtualCluster> {
+        let vc = self.get().await?;
+        ensure!(vc.spec.imported.is_none(), "{self} is imported, so its control plane {instead}");
+        Ok(vc)
+    }
+
+    pub async fn create(&self, spec: Value) -> anyhow::Result<VirtualCluster> {
+        let (api_version, kind) = (VirtualCluster::api_version(&()), VirtualCluster::kind(&()));
+        self.apply(&json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": self.name}, "spec": spec}))
+            .await
+    }
+
+    pub async fn apply(&self, object: &Value) -> anyhow::Result<VirtualCluster> {
+        self.api
+            .patch(&self.name, &applying(), &Patch::Apply(object))
+            .await
+            .explain(format_args!("can't create {self}"))
+    }
+
+    /// Unlike applying, this keeps the fields that an earlier `create -f` set.
+    pub async fn patch(&self, changes: Value) -> anyhow::Result<VirtualCluster> {
+        let params = PatchParams::default().validation_strict();
+        self.api.patch(&self.name, &params, &Patch::Merge(changes)).await.explain(format_args!("can't change {self}"))
+    }
+}
+
+pub fn applying() -> PatchParams {
+    PatchParams::apply("kubectl-vc").force().validation_strict()
+}
+
+/// Deletes this very object, and no successor of the same name.
+pub async fn delete<K>(api: &Api<K>, object: &K) -> anyhow::Result<()>
+where
+    K: Resource<DynamicType = ()> + Clone + fmt::Debug + DeserializeOwned,
+{
+    let (name, same) = (object.name_any(), Preconditions { uid: object.uid(), resource_version: None });
+    let deleted = api.delete_opt(&name, &DeleteParams::default().preconditions(same)).await;
+    deleted.map(drop).explain(format_args!("can't delete {}/{name}", K::kind(&()).to_lowercase()))
+}
+
+pub fn secret_file<'a>(secret: &'a Secret, file: &str) -> anyhow::Result<&'a [u8]> {
+    let content = secret.data.as_ref().and_then(|data| data.get(file));
+    Ok(&content.with_context(|| format!("the Secret {} has no {file}", secret.name_any()))?.0)
+}
+
+pub fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    pod.metadata.deletion_timestamp.is_none() && conditions.any(|it| it.type_ == "Ready" && it.status == "True")
 }
 
 impl fmt::Display for Target {

@@ -1,17 +1,23 @@
 //! Waits for a VirtualCluster, and says what holds it up.
 
+use std::fmt;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use clap::Args;
-use vc_tenancy::{ACCEPTED, READY, VirtualCluster};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde_json::json;
+use vc_tenancy::{ACCEPTED, READY, UP_TO_DATE, VirtualCluster, reasons};
 
+use crate::output::printable;
 use crate::super_cluster::Target;
 
 const POLL: Duration = Duration::from_millis(250);
 /// A refusal may date from before the ClusterVersion was mended, so the manager gets a moment to withdraw it.
 const REFUSAL_GRACE: Duration = Duration::from_secs(5);
+/// An image pull or a crash may go well the second time.
+const FAILURE_GRACE: Duration = Duration::from_secs(30);
 /// An obstacle that lasts this long is worth a warning, even where there is no terminal to show progress.
 const WARN_AFTER: Duration = Duration::from_secs(20);
 
@@ -26,24 +32,50 @@ pub struct WaitOptions {
 pub enum State {
     Ready,
     Refused(String),
+    Failing(String),
     Unready { reason: String, message: String },
+}
+
+/// The error of a wait that ended because the manager refuses what was asked.
+#[derive(Debug)]
+pub struct Refusal(String);
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A condition, if it is about the present spec.
+pub fn current<'a>(vc: &'a VirtualCluster, type_: &str) -> Option<&'a Condition> {
+    vc.condition(type_).filter(|condition| condition.observed_generation == vc.metadata.generation)
 }
 
 impl State {
     pub fn of(vc: &VirtualCluster) -> Self {
-        let current = |type_| vc.condition(type_).filter(|it| it.observed_generation == vc.metadata.generation);
-        match (current(ACCEPTED), current(READY)) {
+        match (current(vc, ACCEPTED), current(vc, READY)) {
             (Some(accepted), _) if accepted.status == "False" => Self::Refused(accepted.message.clone()),
             (_, Some(ready)) if ready.status == "True" => Self::Ready,
-            (_, Some(ready)) => Self::Unready { reason: ready.reason.clone(), message: ready.message.clone() },
-            (_, None) => Self::Unready { reason: "Unseen".into(), message: "vc-manager has not seen it yet".into() },
+            (_, Some(ready)) => Self::unready(&ready.reason, &ready.message),
+            (_, None) => {
+                Self::unready("Unseen", "vc-manager has not seen it yet; `kubectl vc doctor` checks that it runs")
+            }
         }
+    }
+
+    pub fn unready(reason: &str, message: &str) -> Self {
+        Self::Unready { reason: reason.into(), message: message.into() }
+    }
+
+    /// This state, unless it is `Ready` too soon.
+    pub fn unless_ready(self, message: &str) -> Self {
+        if self == Self::Ready { Self::unready("Starting", message) } else { self }
     }
 
     pub fn message(&self) -> &str {
         match self {
             Self::Ready => "it is ready",
-            Self::Refused(message) | Self::Unready { message, .. } => message,
+            Self::Refused(message) | Self::Failing(message) | Self::Unready { message, .. } => message,
         }
     }
 
@@ -51,17 +83,47 @@ impl State {
         match self {
             Self::Ready => "Ready",
             Self::Refused(_) => "Refused",
+            Self::Failing(_) => "Failing",
             Self::Unready { reason, .. } => reason,
         }
     }
 }
 
 impl WaitOptions {
+    /// Waits until the tenant is usable, and its pods are those that the spec asks for.
     pub async fn until_ready(&self, target: &Target) -> anyhow::Result<VirtualCluster> {
+        let state = |vc: &VirtualCluster| match (State::of(vc), current(vc, UP_TO_DATE)) {
+            (state, _) if state.reason() == reasons::PAUSED => State::Refused(state.message().into()),
+            (State::Ready, Some(it)) if it.reason == reasons::UPGRADE_REFUSED => State::Refused(it.message.clone()),
+            (State::Ready, Some(it)) if it.status != "True" => State::unready(&it.reason, &it.message),
+            (state, _) => state,
+        };
+        self.until(target, state).await
+    }
+
+    /// Sets a flag of the spec, and waits for the `Ready` condition to have `reason`. A refusal clears the flag.
+    pub async fn until_stopped(&self, target: &Target, flag: &str, reason: &str) -> anyhow::Result<()> {
+        target.patch(json!({"spec": {flag: true}})).await?;
+        let state = |vc: &VirtualCluster| match State::of(vc) {
+            state if state.reason() == reason => State::Ready,
+            state => state.unless_ready("the control plane is still running"),
+        };
+        let outcome = self.until(target, state).await;
+        if outcome.as_ref().is_err_and(|error| error.is::<Refusal>()) {
+            target.patch(json!({"spec": {flag: null}})).await?;
+        }
+        outcome.map(drop)
+    }
+
+    pub async fn until(
+        &self,
+        target: &Target,
+        state: impl Fn(&VirtualCluster) -> State,
+    ) -> anyhow::Result<VirtualCluster> {
         let mut progress = Progress::new(target, self.timeout);
         loop {
             let state = match target.find().await {
-                Ok(Some(vc)) if vc.metadata.deletion_timestamp.is_none() => match State::of(&vc) {
+                Ok(Some(vc)) if vc.metadata.deletion_timestamp.is_none() => match state(&vc) {
                     State::Ready => return Ok(vc),
                     state => state,
                 },
@@ -87,7 +149,7 @@ impl WaitOptions {
 
 /// A wait outlasts a restart of the super apiserver.
 fn unknown(error: &anyhow::Error) -> State {
-    State::Unready { reason: "Unknown".into(), message: error.to_string() }
+    State::unready("Unknown", &error.to_string())
 }
 
 struct Progress<'a> {
@@ -108,13 +170,16 @@ impl<'a> Progress<'a> {
 
     /// Reports `state` and sleeps, or fails if there is no point in waiting longer.
     async fn pause(&mut self, state: &State) -> anyhow::Result<()> {
-        let (target, reason, message) = (self.target, state.reason(), state.message());
+        let (target, reason, message) = (self.target, state.reason(), &*printable(state.message()));
         if self.reason.0 != reason {
             self.reason = (reason.into(), Instant::now());
         }
         let lasted = self.reason.1.elapsed();
         if matches!(state, State::Refused(_)) && lasted >= REFUSAL_GRACE {
-            bail!("{target} is refused: {message}");
+            bail!(Refusal(format!("{target} is refused: {message}")));
+        }
+        if matches!(state, State::Failing(_)) && lasted >= FAILURE_GRACE {
+            bail!("{target}: {message}");
         }
         if self.start.elapsed() >= self.timeout {
             bail!("timed out after {} waiting for {target}: {message}", humantime::format_duration(self.timeout));
@@ -124,7 +189,10 @@ impl<'a> Progress<'a> {
                 eprintln!("{:>4}s  {message}", self.start.elapsed().as_secs());
                 self.shown = message.into();
             }
-        } else if lasted >= WARN_AFTER && self.shown != reason && !matches!(reason, "Starting" | "Deleting") {
+        } else if lasted >= WARN_AFTER
+            && self.shown != reason
+            && !matches!(reason, "Starting" | "Stopping" | "Restarting" | "Deleting")
+        {
             eprintln!("warning: still waiting for {target}: {message}");
             self.shown = reason.into();
         }
@@ -135,8 +203,6 @@ impl<'a> Progress<'a> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn state(type_: &str, status: &str, observed_generation: i64) -> State {

@@ -1,9 +1,9 @@
 //! `kubectl vc delete`
 
 use clap::{ArgAction, Args};
-use kube::api::{DeleteParams, Preconditions};
 
-use crate::super_cluster::{Explain, SuperCluster};
+use crate::output::print;
+use crate::super_cluster::{SuperCluster, delete};
 use crate::wait::WaitOptions;
 
 #[derive(Args)]
@@ -31,15 +31,13 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
         found.extend(vc.map(|vc| (target, vc)));
     }
     for (target, vc) in &found {
-        let same = Preconditions { uid: vc.metadata.uid.clone(), resource_version: None };
-        let deleted = target.api.delete_opt(&target.name, &DeleteParams::default().preconditions(same)).await;
-        deleted.explain(format_args!("can't delete {target}"))?;
+        delete(&target.api, vc).await?;
     }
     for (target, vc) in &found {
         if options.wait {
             options.waiting.until_gone(target, vc).await?;
         }
-        crate::print(&format!("{target} {}", if options.wait { "deleted" } else { "is being deleted" }))?;
+        print(&format!("{target} {}", if options.wait { "deleted" } else { "is being deleted" }))?;
     }
     Ok(())
 }

@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::{ArgGroup, Args};
-use kube::api::{Patch, PatchParams};
-use kube::{Api, Resource};
-use serde_json::{Value, json};
-use vc_tenancy::{ClusterVersion, VirtualCluster};
+use kube::Api;
+use kube::api::Patch;
+use serde_json::json;
+use vc_tenancy::ClusterVersion;
 
-use crate::kubeconfig::{self, Destination, ServerOptions};
+use crate::access::ServerOptions;
 use crate::manifest::Manifest;
-use crate::super_cluster::{Explain, SuperCluster, Target, check_name};
+use crate::output::print;
+use crate::private_file::Destination;
+use crate::super_cluster::{Explain, SuperCluster, Target, applying, check_name};
 use crate::wait::WaitOptions;
 
 /// The ClusterVersion that the chart installs.
@@ -30,6 +32,13 @@ pub struct Options {
     /// The ClusterVersion to make the control plane from [default: default]
     #[arg(long, value_name = "NAME", conflicts_with = "filename")]
     cluster_version: Option<String>,
+    /// The type of the apiserver's Service [default: the ClusterVersion's]
+    #[arg(long, value_name = "TYPE", conflicts_with = "filename")]
+    #[arg(value_parser = ["ClusterIP", "NodePort", "LoadBalancer"])]
+    expose: Option<String>,
+    /// One more DNS name or IP address for the apiserver's certificate; can be repeated
+    #[arg(long, value_name = "HOST", conflicts_with = "filename")]
+    extra_name: Vec<String>,
     /// Where to write the tenant's admin kubeconfig; - for standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -40,41 +49,45 @@ pub struct Options {
 }
 
 pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()> {
-    let destination = options.output.map(Destination::new).transpose()?;
+    let destination = options.output.clone().map(Destination::new).transpose()?;
     let target = match &options.filename {
         Some(path) => from_file(cluster, path).await?,
-        None => by_name(cluster, &options.name.unwrap_or_default(), options.cluster_version).await?,
+        None => by_name(cluster, &options).await?,
     };
     let vc = options.wait.until_ready(&target).await?;
-    let Some(destination) = destination else { return Ok(crate::print(&format!("{target} is ready"))?) };
-    destination.write(&kubeconfig::fetch(cluster, &vc, &options.server).await?)?;
-    if let Destination::File(path) = destination {
-        crate::print(&format!("{target} is ready; its kubeconfig is in {}", path.display()))?;
+    if let Some(destination) = destination {
+        destination.write(&options.server.kubeconfig(cluster, &vc).await?)?;
     }
-    Ok(())
+    match options.output {
+        None => print(&format!("{target} is ready")),
+        Some(path) if path == Path::new("-") => Ok(()),
+        Some(path) => print(&format!("{target} is ready; its kubeconfig is in {}", path.display())),
+    }
 }
 
-async fn by_name(cluster: &SuperCluster, reference: &str, version: Option<String>) -> anyhow::Result<Target> {
-    let target = cluster.target(reference)?;
+async fn by_name(cluster: &SuperCluster, options: &Options) -> anyhow::Result<Target> {
+    let target = cluster.target(options.name.as_deref().unwrap_or_default())?;
     let exists = exists(&target).await?;
-    let spec = json!({"clusterVersionName": version.as_deref().unwrap_or(DEFAULT_VERSION)});
+    let mut spec = json!({});
+    if let Some(version) = options.cluster_version.as_deref().or((!exists).then_some(DEFAULT_VERSION)) {
+        spec["clusterVersionName"] = version.into();
+    }
+    if let Some(type_) = &options.expose {
+        spec["exposure"]["type"] = json!(type_);
+    }
+    if !options.extra_name.is_empty() {
+        spec["exposure"]["extraNames"] = json!(options.extra_name);
+    }
     if !exists {
-        let (api_version, kind) = (VirtualCluster::api_version(&()), VirtualCluster::kind(&()));
-        apply(
-            &target,
-            &json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": target.name}, "spec": spec}),
-        )
-        .await?;
-    } else if version.is_some() {
-        // Applying would drop the fields that an earlier `create -f` set.
-        let patched =
-            target.api.patch(&target.name, &PatchParams::default(), &Patch::Merge(json!({"spec": spec}))).await;
-        patched.explain(format_args!("can't change {target}"))?;
+        target.create(spec).await?;
+    } else if spec != json!({}) {
+        target.patch(json!({"spec": spec})).await?;
     }
     Ok(target)
 }
 
 async fn from_file(cluster: &SuperCluster, path: &Path) -> anyhow::Result<Target> {
+    ensure!(!path.to_string_lossy().contains("://"), "-f takes no URL; use `curl URL | kubectl vc create -f -`");
     let read = || if path == "-" { Manifest::read(io::stdin()) } else { Manifest::read(File::open(path)?) };
     let Manifest { virtual_cluster, cluster_versions } =
         read().with_context(|| format!("can't use {}", path.display()))?;
@@ -86,7 +99,7 @@ async fn from_file(cluster: &SuperCluster, path: &Path) -> anyhow::Result<Target
         let applied = versions.patch(&version.name, &applying(), &Patch::Apply(&version.json)).await;
         applied.explain(format_args!("can't create clusterversion/{}", version.name))?;
     }
-    apply(&target, &virtual_cluster.json).await?;
+    target.apply(&virtual_cluster.json).await?;
     Ok(target)
 }
 
@@ -94,13 +107,4 @@ async fn exists(target: &Target) -> anyhow::Result<bool> {
     let Some(vc) = target.find().await? else { return Ok(false) };
     ensure!(vc.metadata.deletion_timestamp.is_none(), "{target} is being deleted; try again once it has gone");
     Ok(true)
-}
-
-async fn apply(target: &Target, object: &Value) -> anyhow::Result<()> {
-    let applied = target.api.patch(&target.name, &applying(), &Patch::Apply(object)).await;
-    applied.map(drop).explain(format_args!("can't create {target}"))
-}
-
-fn applying() -> PatchParams {
-    PatchParams::apply("kubectl-vc").force().validation_strict()
 }

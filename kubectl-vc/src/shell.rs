@@ -1,54 +1,41 @@
-//! `kubectl vc exec`
+//! Runs a program on this machine with a kubeconfig that lasts only as long.
 
 use std::env;
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::Args;
+use kube::config::Kubeconfig;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::kubeconfig::{self, ServerOptions};
-use crate::super_cluster::SuperCluster;
+use crate::super_cluster::Target;
 
-#[derive(Args)]
-pub struct Options {
-    /// NAME or NAMESPACE/NAME
-    name: String,
-    /// The command to run on this machine [default: $SHELL]
-    #[arg(last = true)]
-    command: Vec<OsString>,
-    /// Where the kubeconfig is kept while the command runs [default: the folder for temporary files]
-    #[arg(long, value_name = "FOLDER")]
-    kubeconfig_file_dir: Option<PathBuf>,
-    #[command(flatten)]
-    server: ServerOptions,
-}
-
-pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<ExitCode> {
-    let target = cluster.target(&options.name)?;
-    let kubeconfig = kubeconfig::fetch(cluster, &target.get().await?, &options.server).await?;
-
+/// Without `words` the program is the user's shell.
+pub async fn run(
+    target: &Target,
+    kubeconfig: &Kubeconfig,
+    folder: &Path,
+    words: &[OsString],
+) -> anyhow::Result<ExitCode> {
     // This process must outlive the command, to remove the file. A terminal sends Ctrl-C and Ctrl-\ to both.
     let _ignored = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
     let (mut terminate, mut hang_up) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
-    let folder = options.kubeconfig_file_dir.unwrap_or_else(env::temp_dir);
-    let mut file = std::fs::create_dir_all(&folder)
-        .and_then(|()| NamedTempFile::with_suffix_in(".kubeconfig", &folder))
+    let mut file = std::fs::create_dir_all(folder)
+        .and_then(|()| NamedTempFile::with_suffix_in(".kubeconfig", folder))
         .with_context(|| format!("can't write to {}", folder.display()))?;
-    file.write_all(kubeconfig.as_bytes())?;
+    file.write_all(serde_saphyr::to_string(kubeconfig)?.as_bytes())?;
 
     let shell = env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
-    let (program, args) = options.command.split_first().unwrap_or((&shell, &[]));
+    let (program, args) = words.split_first().unwrap_or((&shell, &[]));
     let mut command = Command::new(program);
     command.args(args).env("KUBECONFIG", file.path());
-    if options.command.is_empty() {
+    if words.is_empty() {
         eprintln!("In this shell kubectl talks to {target}. Leave it with `exit`.");
         command.env("PS1", format!("[vc {}/{}] $ ", target.namespace, target.name));
     }

@@ -1,14 +1,13 @@
 //! `kubectl vc list`
 
 use clap::{Args, ValueEnum};
-use comfy_table::{Table, presets};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::ListParams;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use serde_json::json;
 use vc_tenancy::{READY, VirtualCluster};
 
-use crate::super_cluster::{Explain, SuperCluster};
+use crate::output::{columns, print};
+use crate::super_cluster::SuperCluster;
 
 #[derive(Args)]
 pub struct Options {
@@ -33,12 +32,7 @@ enum Format {
 
 pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()> {
     let namespace = if options.all_namespaces { None } else { Some(cluster.namespace(None)?) };
-    let api: Api<VirtualCluster> = match namespace {
-        Some(namespace) => Api::namespaced(cluster.client.clone(), namespace),
-        None => Api::all(cluster.client.clone()),
-    };
-    let params = ListParams { label_selector: options.selector, ..ListParams::default() };
-    let mut tenants = api.list(&params).await.explain("can't list VirtualClusters")?.items;
+    let mut tenants = cluster.tenants(namespace, options.selector).await?;
     for vc in &mut tenants {
         vc.metadata.managed_fields = None;
     }
@@ -53,25 +47,25 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
         Some(Format::Name) => tenants.iter().map(|vc| format!("virtualcluster/{}\n", vc.name_any())).collect(),
         format => table(&tenants, options.all_namespaces, format == Some(Format::Wide), Timestamp::now()),
     };
-    Ok(crate::print(&text)?)
+    print(&text)
 }
 
 fn table(tenants: &[VirtualCluster], with_namespace: bool, wide: bool, now: Timestamp) -> String {
-    const HEADER: [&str; 10] = [
+    const HEADER: [&str; 11] = [
         "NAMESPACE",
         "NAME",
         "PHASE",
         "READY",
         "REASON",
         "CLUSTERVERSION",
+        "KUBERNETES",
         "AGE",
         "CLUSTERNAMESPACE",
         "CLUSTER-IP",
         "MESSAGE",
     ];
     let shown = usize::from(!with_namespace)..if wide { HEADER.len() } else { HEADER.len() - 3 };
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(&HEADER[shown.clone()]);
+    let mut rows = vec![HEADER.map(String::from)];
     for vc in tenants {
         let status = vc.status.clone().unwrap_or_default();
         let cells = [
@@ -80,18 +74,16 @@ fn table(tenants: &[VirtualCluster], with_namespace: bool, wide: bool, now: Time
             Some(format!("{:?}", status.phase)),
             vc.condition(READY).map(|ready| ready.status.clone()),
             status.reason,
-            Some(vc.spec.cluster_version_name.clone()),
+            Some(if vc.spec.imported.is_some() { "<imported>" } else { &vc.spec.cluster_version_name }.into()),
+            status.kubernetes_version,
             vc.creation_timestamp().map(|created| age(now.duration_since(created.0).as_secs())),
             status.cluster_namespace,
             status.api_server.map(|address| address.cluster_ip),
             status.message,
         ];
-        table.add_row(&cells.map(|cell| cell.unwrap_or_else(|| "<none>".into()))[shown.clone()]);
+        rows.push(cells.map(|cell| cell.unwrap_or_else(|| "<none>".into())));
     }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 3));
-    }
-    table.trim_fmt()
+    columns(rows.iter().map(|row| &row[shown.clone()]))
 }
 
 /// In the largest unit of which there are at least two.
@@ -112,8 +104,8 @@ mod tests {
             "spec": {"clusterVersionName": "default"},
         });
         let table = table(&[serde_json::from_value(vc).unwrap()], true, false, "2025-01-01T05:30:00Z".parse().unwrap());
-        let expected = "NAMESPACE   NAME   PHASE     READY    REASON   CLUSTERVERSION   AGE\n\
-                        shop        red    Pending   <none>   <none>   default          5h";
+        let expected = "NAMESPACE   NAME   PHASE     READY    REASON   CLUSTERVERSION   KUBERNETES   AGE\n\
+                        shop        red    Pending   <none>   <none>   default          <none>       5h";
         assert_eq!(table, expected);
     }
 

@@ -1,0 +1,164 @@
+//! How a tenant's apiserver is reached, and the admin's kubeconfig for that way.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use clap::Args;
+use k8s_openapi::api::core::v1::{Node, Secret, Service};
+use kube::api::ListParams;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config, ResourceExt};
+use vc_tenancy::{ADMIN_KUBECONFIG, VirtualCluster};
+
+use crate::super_cluster::{Explain, SuperCluster, secret_file};
+use crate::tunnel::Tunnel;
+use crate::wait::State;
+
+/// Longer than an apiserver waits for a webhook or a node, so that its account of a failure arrives.
+const READ_TIMEOUT: Duration = Duration::from_secs(45);
+const API_PORT: u16 = 6443;
+/// A name in every tenant apiserver's certificate, so that TLS is verified at any address.
+const TLS_SERVER_NAME: &str = "kubernetes";
+
+#[derive(Args)]
+pub struct ServerOptions {
+    /// Where you reach the tenant's apiserver, such as https://shop.example.com:6443 [default: its
+    /// load balancer, node port or ClusterIP]
+    #[arg(long, value_name = "URL", value_parser = https_url)]
+    tenant_server: Option<String>,
+}
+
+fn https_url(text: &str) -> anyhow::Result<String> {
+    ensure!(text.strip_prefix("https://").is_some_and(|rest| !rest.is_empty()), "give it as https://HOST:PORT");
+    Ok(text.into())
+}
+
+impl ServerOptions {
+    /// A kubeconfig that outlasts this process.
+    pub async fn kubeconfig(&self, cluster: &SuperCluster, vc: &VirtualCluster) -> anyhow::Result<Kubeconfig> {
+        let mut kubeconfig = stored(cluster, vc).await?;
+        if let Some(server) = self.server(cluster, vc).await? {
+            redirect(&mut kubeconfig, &server, vc);
+        }
+        Ok(kubeconfig)
+    }
+
+    /// The way in: the exposed address, or else a port-forward.
+    pub async fn enter(&self, cluster: &SuperCluster, vc: &VirtualCluster) -> anyhow::Result<Entrance> {
+        match self.server(cluster, vc).await? {
+            Some(_) => Ok(Entrance { kubeconfig: self.kubeconfig(cluster, vc).await?, tunnel: None }),
+            None => Entrance::open(cluster, vc, 0).await,
+        }
+    }
+
+    async fn server(&self, cluster: &SuperCluster, vc: &VirtualCluster) -> anyhow::Result<Option<String>> {
+        match (&self.tenant_server, service(vc)) {
+            (None, Some((root, service))) => exposed_server(cluster, root, service).await,
+            (given, _) => Ok(given.clone()),
+        }
+    }
+}
+
+/// A kubeconfig that works from this machine for as long as this lives.
+pub struct Entrance {
+    pub kubeconfig: Kubeconfig,
+    tunnel: Option<Tunnel>,
+}
+
+impl Entrance {
+    /// Through a port-forward from `port`, or any free port for 0. An imported control plane is reached directly.
+    pub async fn open(cluster: &SuperCluster, vc: &VirtualCluster, port: u16) -> anyhow::Result<Self> {
+        let mut kubeconfig = stored(cluster, vc).await?;
+        let Some((root, service)) = service(vc) else { return Ok(Self { kubeconfig, tunnel: None }) };
+        let tunnel = Tunnel::open(cluster, root, service, port).await?;
+        redirect(&mut kubeconfig, &format!("https://{}", tunnel.address), vc);
+        Ok(Self { kubeconfig, tunnel: Some(tunnel) })
+    }
+
+    pub async fn client(&self) -> anyhow::Result<Client> {
+        let mut config = Config::from_custom_kubeconfig(self.kubeconfig.clone(), &KubeConfigOptions::default()).await?;
+        config.read_timeout = Some(READ_TIMEOUT);
+        config.default_retry = false;
+        config.proxy_url = config.proxy_url.filter(|_| self.tunnel.is_none());
+        Client::try_from(config).explain("can't set up a client of the tenant")
+    }
+}
+
+/// The root namespace and the apiserver's Service in it.
+fn service(vc: &VirtualCluster) -> Option<(&str, &str)> {
+    vc.cluster_key().zip(vc.status.as_ref()?.api_server.as_ref().map(|address| address.service.as_str()))
+}
+
+async fn stored(cluster: &SuperCluster, vc: &VirtualCluster) -> anyhow::Result<Kubeconfig> {
+    let Some(root) = vc.cluster_key().filter(|_| vc.is_served()) else {
+        bail!("virtualcluster/{} is not running: {}", vc.name_any(), State::of(vc).message());
+    };
+    let secret = Api::<Secret>::namespaced(cluster.client.clone(), root).get(ADMIN_KUBECONFIG).await;
+    let secret = secret.explain("can't read the tenant's kubeconfig")?;
+    let yaml = str::from_utf8(secret_file(&secret, ADMIN_KUBECONFIG)?)?;
+    Kubeconfig::from_yaml(yaml).context("the tenant's kubeconfig is damaged")
+}
+
+async fn exposed_server(cluster: &SuperCluster, root: &str, service: &str) -> anyhow::Result<Option<String>> {
+    let service = Api::<Service>::namespaced(cluster.client.clone(), root).get(service).await;
+    let service = service.explain("can't read the Service of the tenant's apiserver")?;
+    if let Some(server) = load_balancer(&service) {
+        return Ok(Some(server));
+    }
+    let Some(port) = node_port(&service) else { return Ok(None) };
+    let nodes = Api::<Node>::all(cluster.client.clone()).list(&ListParams::default()).await;
+    let nodes = nodes.explain("can't list nodes for the tenant's node port; give --tenant-server")?;
+    let address = nodes.iter().find_map(ready_address).context("no node is ready to serve the tenant's node port")?;
+    Ok(Some(url(address, port)))
+}
+
+fn load_balancer(service: &Service) -> Option<String> {
+    let ingress = service.status.as_ref()?.load_balancer.as_ref()?.ingress.as_ref()?.first()?;
+    Some(url(ingress.hostname.as_ref().or(ingress.ip.as_ref())?, API_PORT))
+}
+
+fn node_port(service: &Service) -> Option<u16> {
+    let ports = service.spec.as_ref()?.ports.as_ref()?;
+    ports.iter().find(|port| port.port == i32::from(API_PORT))?.node_port?.try_into().ok()
+}
+
+fn ready_address(node: &Node) -> Option<&str> {
+    let status = node.status.as_ref()?;
+    status.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready" && condition.status == "True")?;
+    Some(&status.addresses.as_ref()?.iter().find(|address| address.type_ == "InternalIP")?.address)
+}
+
+fn url(host: &str, port: u16) -> String {
+    match host.parse::<IpAddr>() {
+        Ok(address) => format!("https://{}", SocketAddr::new(address, port)),
+        Err(_) => format!("https://{host}:{port}"),
+    }
+}
+
+fn redirect(kubeconfig: &mut Kubeconfig, server: &str, vc: &VirtualCluster) {
+    for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+        cluster.server = Some(server.into());
+        if vc.spec.imported.is_none() {
+            cluster.tls_server_name = Some(TLS_SERVER_NAME.into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_load_balancer_is_found_by_name_or_address() {
+        let server = |ingress| {
+            let service = json!({"metadata": {}, "status": {"loadBalancer": {"ingress": ingress}}});
+            load_balancer(&serde_json::from_value(service).unwrap())
+        };
+        assert_eq!(server(json!([{"ip": "fd00::1"}])).unwrap(), "https://[fd00::1]:6443");
+        assert_eq!(server(json!([{"hostname": "lb.example"}])).unwrap(), "https://lb.example:6443");
+        assert_eq!(server(json!([])), None);
+    }
+}

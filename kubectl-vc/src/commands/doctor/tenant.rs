@@ -1,0 +1,144 @@
+//! Checks each hop between a tenant's user and its pods.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, bail, ensure};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Event, Node, Pod};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::{ListParams, PostParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+use vc_tenancy::{ACCEPTED, Phase, UP_TO_DATE, VN_AGENT_PORT, VirtualCluster, gate, keys, names, syncer_lease};
+
+use super::Report;
+use crate::access::Entrance;
+use crate::output::print;
+use crate::super_cluster::{Explain, SuperCluster, is_ready};
+use crate::wait::State;
+
+const CONTROL_PLANE: [&str; 5] = [ACCEPTED, "EtcdReady", "APIServerReady", "ControllerManagerReady", UP_TO_DATE];
+
+pub async fn check(
+    cluster: &SuperCluster,
+    system: &str,
+    vc: &VirtualCluster,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    print(&format!("Tenant {}/{}", vc.namespace().unwrap_or_default(), vc.name_any()))?;
+    let root = vc.cluster_key().unwrap_or("ROOT_NAMESPACE");
+    let fix = match vc.phase() {
+        Phase::Paused => "kubectl vc resume".into(),
+        Phase::Restoring => "let `kubectl vc restore` finish, or repeat it".into(),
+        Phase::Error => "mend what the message names; the tenant then recovers".into(),
+        _ => format!("mend what the message names; `kubectl -n {root} describe pods` tells more"),
+    };
+    report.add("control plane", control_plane(vc), &fix)?;
+    if !vc.is_served() {
+        return Ok(());
+    }
+    let reached = async {
+        let entrance = Entrance::open(cluster, vc, 0).await?;
+        let client = entrance.client().await?;
+        let version = client.apiserver_version().await.explain("it does not answer")?.git_version;
+        anyhow::Ok((entrance, client, version))
+    };
+    let fix = format!("you need get on Secrets, list on EndpointSlices and pods/portforward in {root}");
+    let (_entrance, tenant) = match reached.await {
+        Ok((entrance, client, version)) => {
+            report.add("apiserver", Ok(format!("Kubernetes {version} answers")), "")?;
+            (entrance, client)
+        }
+        Err(error) => return report.add("apiserver", Err(error), &format!("if it is running, {fix}")).map(drop),
+    };
+
+    let logs = |name| format!("`kubectl -n {system} logs -l app.kubernetes.io/name={name}`");
+    report.add("syncer", syncer(cluster, system, vc, &tenant).await, &format!("see {}", logs("vc-syncer")))?;
+    let fix = "`kubectl -n kube-system describe pods -l k8s-app=kube-dns` in the tenant tells why; the chart's \
+               syncer.dns sets the image";
+    report.add("DNS", dns(cluster, vc).await, fix)?;
+    let fix =
+        format!("let the tenant's apiserver reach port {VN_AGENT_PORT} of that node, and see {}", logs("vn-agent"));
+    report.add("vn-agent", vn_agent(&tenant).await, &fix)?;
+    let fix = format!("run `kata-routes status` in that node's kata-routes pod, and see {}", logs("kata-routes"));
+    report.add("kata-routes", kata_routes(cluster, system, vc).await, &fix).map(drop)
+}
+
+fn control_plane(vc: &VirtualCluster) -> anyhow::Result<String> {
+    ensure!(vc.is_served(), "it is {:?}: {}", vc.phase(), State::of(vc).message());
+    if let Some(unmet) = CONTROL_PLANE.iter().filter_map(|type_| vc.condition(type_)).find(|it| it.status != "True") {
+        bail!("{}", unmet.message);
+    }
+    Ok(if vc.spec.imported.is_some() { "imported" } else { "every component is ready and current" }.into())
+}
+
+async fn syncer(cluster: &SuperCluster, system: &str, vc: &VirtualCluster, tenant: &Client) -> anyhow::Result<String> {
+    if let Some(unmet) = vc.condition("SyncerAttached").filter(|it| it.status != "True") {
+        bail!("{}", unmet.message);
+    }
+    let name = syncer_lease(&vc.uid().unwrap_or_default());
+    let lease = Api::<Lease>::namespaced(cluster.client.clone(), system).get_opt(&name).await;
+    let holder = lease.explain("can't read its Lease")?.and_then(|lease| lease.spec?.holder_identity);
+    let holder = holder.filter(|holder| !holder.is_empty()).context("no replica holds this tenant")?;
+    // No Service is created without the syncer's webhook, so this crosses the hop from the apiserver to the syncer.
+    let service = json!({"metadata": {"generateName": "doctor-"}, "spec": {"ports": [{"port": 80}]}});
+    let services = Api::<k8s_openapi::api::core::v1::Service>::namespaced(tenant.clone(), "default");
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    services.create(&dry_run, &serde_json::from_value(service)?).await.explain("a new Service would be refused")?;
+    Ok(format!("{holder} holds the tenant, and its webhook answers"))
+}
+
+async fn dns(cluster: &SuperCluster, vc: &VirtualCluster) -> anyhow::Result<String> {
+    if !vc.spec.installs_dns() {
+        return Ok("turned off in the spec".into());
+    }
+    // Queries follow the super cluster's endpoints, not the tenant's.
+    let namespace = names::super_namespace(vc.cluster_key().unwrap_or_default(), "kube-system");
+    let params = ListParams::default().labels("kubernetes.io/service-name=kube-dns");
+    let slices = Api::<EndpointSlice>::namespaced(cluster.client.clone(), &namespace).list(&params).await;
+    let endpoints = slices.explain("can't list its endpoints")?.into_iter().flat_map(|slice| slice.endpoints);
+    let ready = endpoints.filter(|it| it.conditions.as_ref().is_some_and(|state| state.ready == Some(true))).count();
+    ensure!(ready > 0, "the Service kube-dns has no ready pod");
+    Ok(format!("the Service kube-dns has ready pods ({ready})"))
+}
+
+async fn vn_agent(tenant: &Client) -> anyhow::Result<String> {
+    let nodes = Api::<Node>::all(tenant.clone()).list_metadata(&ListParams::default().labels(keys::VIRTUAL_NODE)).await;
+    let nodes = nodes.explain("can't list the tenant's nodes")?.items;
+    for node in nodes.iter().map(ResourceExt::name_any).filter(|name| names::is_dns_subdomain(name)) {
+        let request = http::Request::get(format!("/api/v1/nodes/{node}/proxy/pods")).body(Vec::new())?;
+        tenant.request_text(request).await.explain(format_args!("the agent on {node} does not serve the tenant"))?;
+    }
+    Ok(format!("the tenant's apiserver is served on each of its nodes ({})", nodes.len()))
+}
+
+async fn kata_routes(cluster: &SuperCluster, system: &str, vc: &VirtualCluster) -> anyhow::Result<String> {
+    let (client, all) = (&cluster.client, ListParams::default());
+    let of_tenant = all.clone().labels(&format!("{}={}", keys::CLUSTER, vc.cluster_key().unwrap_or_default()));
+    let mut pods =
+        Api::<Pod>::all(client.clone()).list(&of_tenant).await.explain("can't list the tenant's pods")?.items;
+    let gate_of = |pod: &Pod| {
+        let containers = pod.status.as_ref()?.init_container_statuses.as_ref()?;
+        containers.iter().find(|container| container.name == gate::CONTAINER)?.state.clone()
+    };
+    pods.retain(|pod| gate_of(pod).is_some());
+    if pods.is_empty() {
+        return Ok("the tenant has no Kata pod".into());
+    }
+
+    let node = |pod: &Pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
+    let daemons = all.clone().labels("app.kubernetes.io/name=kata-routes");
+    let daemons = Api::<Pod>::namespaced(client.clone(), system).list(&daemons).await.explain("can't list its pods")?;
+    let served: BTreeSet<_> = daemons.iter().filter(|pod| is_ready(pod)).map(node).collect();
+    let failures = all.fields("reason=KataRoutesFailed");
+    let failures = Api::<Event>::all(client.clone()).list(&failures).await.explain("can't list events")?;
+    for pod in &pods {
+        let (name, node) = (pod.name_any(), node(pod));
+        ensure!(served.contains(&node), "pod {name} is on {node}, where kata-routes is not ready");
+        let failure = failures.iter().find(|event| event.involved_object.uid == pod.metadata.uid);
+        if let Some(failure) = failure.filter(|_| gate_of(pod).is_some_and(|gate| gate.running.is_some())) {
+            bail!("pod {name} on {node} waits for its routes: {}", failure.message.as_deref().unwrap_or_default());
+        }
+    }
+    Ok(format!("it is ready on the node of each Kata pod ({})", pods.len()))
+}

@@ -1,0 +1,34 @@
+//! `kubectl vc kubeconfig`
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::access::{Entrance, ServerOptions};
+use crate::private_file::Destination;
+use crate::super_cluster::SuperCluster;
+use crate::user::UserOptions;
+
+#[derive(Args)]
+pub struct Options {
+    /// NAME or NAMESPACE/NAME
+    name: String,
+    /// Where to write it; - for standard output
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
+    #[command(flatten)]
+    server: ServerOptions,
+    #[command(flatten)]
+    user: UserOptions,
+}
+
+pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()> {
+    let destination = Destination::new(options.output)?;
+    let vc = cluster.target(&options.name)?.get().await?;
+    let mut kubeconfig = options.server.kubeconfig(cluster, &vc).await?;
+    if let Some(user) = &options.user.user {
+        let entrance = Entrance::open(cluster, &vc, 0).await?;
+        options.user.issue(user, entrance.client().await?, &mut kubeconfig).await?;
+    }
+    destination.write(&kubeconfig)
+}

@@ -1,0 +1,58 @@
+//! `kubectl vc snapshot`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use clap::Args;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::jiff::Timestamp;
+use kube::Api;
+
+use crate::output::print;
+use crate::private_file::PrivateFile;
+use crate::snapshot::KEY_SECRETS;
+use crate::snapshot::archive::{Header, KeyPair, Writer};
+use crate::snapshot::etcd::Etcd;
+use crate::super_cluster::{Explain, SuperCluster, secret_file};
+use crate::wait::State;
+
+#[derive(Args)]
+pub struct Options {
+    /// NAME or NAMESPACE/NAME
+    name: String,
+    /// The file to write. It holds the tenant's Secrets and keys, unencrypted
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()> {
+    let file = PrivateFile::new(options.output.clone())?;
+    let target = cluster.target(&options.name)?;
+    let vc = target.get_hosted("keeps its etcd elsewhere").await?;
+    let Some(root) = vc.cluster_key().filter(|_| vc.is_served() && !vc.spec.restoring) else {
+        bail!("{target} is not running: {}", State::of(&vc).message());
+    };
+    let mut header = Header {
+        tenant: format!("{}/{}", target.namespace, target.name),
+        kubernetes_version: vc.status.as_ref().and_then(|status| status.kubernetes_version.clone()).unwrap_or_default(),
+        taken_at: format!("{:.0}", Timestamp::now()),
+        keys: Vec::new(),
+    };
+    for name in KEY_SECRETS {
+        let secret = Api::<Secret>::namespaced(cluster.client.clone(), root).get(name).await;
+        let secret = secret.explain("can't read the tenant's keys")?;
+        let (certificate, key) = (secret_file(&secret, "tls.crt")?.into(), secret_file(&secret, "tls.key")?.into());
+        header.keys.push(KeyPair { secret: name.into(), certificate, key });
+    }
+
+    let unwritable = || format!("can't write {}", options.output.display());
+    let mut etcd = Etcd::connect(cluster, root).await?;
+    let (mut writer, mut objects) = (Writer::new(file.draft()?, &header).with_context(unwritable)?, 0);
+    let add = |entry| {
+        objects += 1;
+        writer.add(&entry).with_context(unwritable)
+    };
+    etcd.read_all(add).await?;
+    file.publish(writer.finish().with_context(unwritable)?)?;
+    print(&format!("saved {objects} objects of {target} in {}", options.output.display()))
+}

@@ -1,0 +1,10 @@
+//! Snapshots: the keys and values of a tenant's etcd, and the private keys that its credentials depend on.
+//!
+//! They are read and written through etcd's API, so they fit any version of etcd and any number of members, and
+//! resource versions never go back.
+
+pub mod archive;
+pub mod etcd;
+
+/// The Secrets of the root namespace without which no kubeconfig and no token of the tenant would work.
+pub const KEY_SECRETS: [&str; 2] = ["root-ca", "serviceaccount-rsa"];
