@@ -1,1 +1,138 @@
-//! End-to-end tests and benchmarks of manager.
+//! What the end-to-end tests of the manager and kubectl-vc share.
+
+mod bare;
+mod witness;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use vc_harness::{Cluster, Namespace, Run, eventually};
+
+pub use crate::bare::{BareControlPlane, free_port};
+pub use crate::witness::{Witness, throughout};
+
+/// A VirtualCluster of one test, in a namespace of its own, which takes it along when the test has passed.
+pub struct Trial {
+    pub name: String,
+    pub home: Namespace,
+    pub folder: TempDir,
+}
+
+impl Trial {
+    pub fn new(name: &str) -> Self {
+        let home = Cluster::super_cluster().fresh_namespace("trial");
+        Self { name: name.into(), home, folder: TempDir::new().expect("a temporary folder") }
+    }
+
+    /// A trial whose tenant has been made by `kubectl vc create` with these arguments.
+    #[track_caller]
+    pub fn running(name: &str, arguments: &[&str]) -> Self {
+        let trial = Self::new(name);
+        trial.create(&[name]).args(arguments).succeeds();
+        trial
+    }
+
+    /// `kubectl vc VERB NAME` with these arguments.
+    pub fn vc(&self, verb: &str, arguments: &[&str]) -> Command {
+        let mut command = self.home.command(&["vc", verb, &self.name]);
+        command.args(arguments);
+        command
+    }
+
+    /// The super cluster, aimed at the copies from one of the tenant's namespaces.
+    pub fn copies(&self, namespace: &str) -> Cluster {
+        self.home.within(&format!("{}-{namespace}", self.home.field(&self.object(), ".status.clusterNamespace")))
+    }
+
+    /// Brings on the pass that the manager would make within a minute.
+    pub fn poke(&self) {
+        let note = format!("poked={:?}", std::time::SystemTime::now());
+        self.home.kubectl(&["annotate", "--overwrite", &self.object(), &note]);
+    }
+
+    /// Whom the tenant's apiserver takes this token for.
+    pub fn whoami_by_token(&self, token: &str) -> String {
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": token}});
+        let mut command =
+            self.tenant().command(&["create", "--filename=-", "--output=jsonpath={.status.user.username}"]);
+        command.input(review.to_string()).succeeds()
+    }
+
+    pub fn object(&self) -> String {
+        format!("virtualcluster/{}", self.name)
+    }
+
+    pub fn manifest(&self, spec: Value) -> Value {
+        let metadata = json!({"name": self.name});
+        json!({"apiVersion": "tenancy.x-k8s.io/v1alpha1", "kind": "VirtualCluster", "metadata": metadata, "spec": spec})
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder.path().join("kubeconfig")
+    }
+
+    /// `kubectl vc create` with these arguments, writing to [`Self::kubeconfig`].
+    pub fn create(&self, arguments: &[&str]) -> Command {
+        let mut command = self.home.command(&["vc", "create"]);
+        command.args(arguments).arg("-o").arg(self.kubeconfig());
+        command
+    }
+
+    pub fn tenant(&self) -> Cluster {
+        Cluster::from_kubeconfig(self.kubeconfig())
+    }
+
+    /// The super cluster, aimed at the root namespace.
+    pub fn root(&self) -> Cluster {
+        self.home.within(&self.home.field(&self.object(), ".status.clusterNamespace"))
+    }
+
+    /// Waits until the status has this phase and reason, and a message with `words`.
+    #[track_caller]
+    pub fn await_status(&self, phase: &str, reason: &str, words: &str) {
+        eventually(&format!("{phase}, {reason}, {words:?}"), || {
+            let status = &self.home.try_get(&self.object())?["status"];
+            let says_it = status["message"].as_str().is_some_and(|message| message.contains(words));
+            (status["phase"] == phase && status["reason"] == reason && says_it).then_some(()).ok_or(status.to_string())
+        });
+    }
+
+    /// Creates or replaces a ClusterVersion that is named like this trial's namespace: the chart's, after `edit`.
+    pub fn cluster_version(&self, edit: impl FnOnce(&mut Value)) -> String {
+        self.named_cluster_version("", edit)
+    }
+
+    /// The same, with a name that ends in `suffix`. Returns the name.
+    pub fn named_cluster_version(&self, suffix: &str, edit: impl FnOnce(&mut Value)) -> String {
+        let name = format!("{}{suffix}", self.home.name());
+        let mut version = self.home.get("clusterversion/default");
+        let owner = self.home.field(&format!("namespace/{}", self.home.name()), ".metadata.uid");
+        let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": self.home.name(), "uid": owner});
+        version["metadata"] = json!({"name": name, "ownerReferences": [owner]});
+        edit(&mut version["spec"]);
+        self.home.apply(version);
+        name
+    }
+}
+
+/// A component's container in a ClusterVersion's spec.
+pub fn container<'a>(spec: &'a mut Value, component: &str) -> &'a mut Value {
+    &mut spec[component]["statefulset"]["spec"]["template"]["spec"]["containers"][0]
+}
+
+pub fn secret_file(namespace: &Cluster, secret: &str, file: &str) -> String {
+    let template = format!("--output=go-template={{{{index .data {file:?} | base64decode}}}}");
+    namespace.kubectl(&["get", "secret", secret, &template])
+}
+
+/// `openssl x509` with these arguments, on a certificate in PEM.
+pub fn x509(certificate: &str, arguments: &[&str]) -> Result<String, String> {
+    Command::new("openssl").args(["x509", "-noout"]).args(arguments).input(certificate).attempt()
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, words: &str) {
+    assert!(text.contains(words), "{words:?} is not in: {text}");
+}

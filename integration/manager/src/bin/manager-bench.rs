@@ -1,0 +1,115 @@
+//! How long a tenant takes to create and how much memory it holds, beside the same programs as bare processes.
+
+use std::fs;
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use manager_integration::{BareControlPlane, Trial, free_port};
+use serde_json::json;
+use vc_harness::bench::{Figure, Table, Target};
+use vc_harness::{Cluster, Run};
+
+const ROUNDS: usize = 3;
+const IDLE: Duration = Duration::from_secs(45);
+const FLEET: usize = 10;
+
+fn main() {
+    let host = Cluster::super_cluster();
+    let mut table = Table::new("manager");
+    let [mut bare_times, mut pod_times, mut tenant_times] = [(); 3].map(|()| Vec::new());
+    for round in 1..=ROUNDS {
+        eprintln!("round {round} of {ROUNDS}");
+        let pods = host.fresh_namespace("pod-start");
+        pod_times.push(seconds(|| {
+            pods.start_pod("p", "sleep 1000", json!({}));
+            pods.kubectl(&["wait", "pod/p", "--for=condition=Ready", "--timeout=60s"]);
+        }));
+        let mut bare = BareControlPlane::prepare();
+        bare_times.push(seconds(|| bare.start("")));
+        let name = format!("round-{round}");
+        if round < ROUNDS {
+            bare = BareControlPlane::prepare();
+        }
+        tenant_times.push(seconds(|| drop(host.kubectl(&["vc", "create", &name]))));
+        if round == ROUNDS {
+            let [bare_time, pod_time, tenant_time] =
+                [&mut bare_times, &mut pod_times, &mut tenant_times].map(|it| median(it));
+            let creation = Figure::new("Create until usable, with DNS", tenant_time, "s");
+            table
+                .add(creation.baseline("bare processes", bare_time).target(Target::AtMost(1.3 * bare_time + pod_time)));
+            table.add(Figure::new("One pod start", pod_time, "s"));
+            compare_memory(&mut table, &mut bare, &name);
+        }
+        host.kubectl(&["vc", "delete", &name]);
+    }
+    create_fleet(&mut table);
+    println!("{table}");
+}
+
+fn seconds(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
+}
+
+fn median(values: &mut [f64]) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn compare_memory(table: &mut Table, bare: &mut BareControlPlane, tenant: &str) {
+    let context = bare.cluster().kubectl(&["config", "current-context"]);
+    let corefile = format!(
+        ".:{} {{\nkubernetes cluster.local {{\nkubeconfig super-admin.conf {context}\n}}\ncache 30\n}}\n",
+        free_port()
+    );
+    fs::write(bare.file("Corefile"), corefile).expect("a writable folder");
+    bare.launch("coredns");
+    eprintln!("idling for {IDLE:?}");
+    sleep(IDLE);
+
+    let host = Cluster::super_cluster();
+    let key = host.field(&format!("virtualcluster/{tenant}"), ".status.clusterNamespace");
+    let selector = format!("--selector=tenancy.x-k8s.io/cluster={key}");
+    let pods = host.kubectl(&["get", "pods", "-A", &selector, "--output=jsonpath={.items[*].metadata.uid}"]);
+    assert_eq!(pods.split(' ').count(), 4, "a tenant is etcd, an apiserver, a controller-manager and CoreDNS");
+    let processes =
+        fs::read_dir("/proc").expect("/proc").filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let in_pods = |pid: &u32| {
+        fs::read_to_string(format!("/proc/{pid}/cgroup"))
+            .is_ok_and(|groups| pods.split(' ').any(|uid| groups.contains(uid)))
+    };
+    let (ours, theirs): (Vec<u32>, Vec<u32>) = (processes.filter(in_pods).collect(), bare.pids().collect());
+    assert!(ours.len() >= theirs.len(), "the tenant's processes were not found");
+    let figure = |name, field| {
+        Figure::new(name, mebibytes(&ours, field), "MiB").baseline("default flags", mebibytes(&theirs, field))
+    };
+    table.add(figure("Idle memory of its own", "RssAnon:").target(Target::AtMostTimes(0.8)));
+    table.add(figure("The same, with program text that tenants share", "VmRSS:"));
+}
+
+fn mebibytes(pids: &[u32], field: &str) -> f64 {
+    let kibibytes = |pid| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix(field)?.trim_end_matches("kB").trim().parse::<f64>().ok())
+    };
+    pids.iter().map(|pid| kibibytes(pid).unwrap_or(f64::NAN)).sum::<f64>() / 1024.0
+}
+
+fn create_fleet(table: &mut Table) {
+    eprintln!("creating {FLEET} tenants at once");
+    let trials: Vec<_> = (0..FLEET).map(|number| Trial::new(&format!("fleet-{number}"))).collect();
+    let mut usable = 0;
+    let time = seconds(|| {
+        thread::scope(|scope| {
+            let creations: Vec<_> = trials.iter().map(|it| scope.spawn(|| it.create(&[&it.name]).attempt())).collect();
+            let outcomes = creations.into_iter().filter_map(|creation| creation.join().ok());
+            usable =
+                outcomes.filter(|outcome| outcome.as_ref().inspect_err(|error| eprintln!("{error}")).is_ok()).count();
+        });
+    });
+    table.add(
+        Figure::new("Usable of ten created at once", usable as f64, "tenants").target(Target::AtLeast(FLEET as f64)),
+    );
+    table.add(Figure::new("Until the last of them", time, "s"));
+}

@@ -1,0 +1,88 @@
+//! Tests that disturb the manager itself.
+
+use std::sync::Mutex;
+
+use manager_integration::{Trial, assert_contains};
+use serde_json::{Value, json};
+use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, eventually, eventually_eq, lab};
+
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+fn system() -> Cluster {
+    Cluster::super_cluster().within(SYSTEM_NAMESPACE)
+}
+
+fn leader() -> String {
+    system().field("lease/vc-manager", ".spec.holderIdentity")
+}
+
+fn leading_pod() -> Value {
+    eventually("a leader", || {
+        let pod = system().try_get(&format!("pod/{}", leader()))?;
+        if pod["status"]["containerStatuses"][0]["ready"] == true { Ok(pod) } else { Err(pod["status"].to_string()) }
+    })
+}
+
+fn signal(pod: &Value, signal: &str) {
+    let id = pod["status"]["containerStatuses"][0]["containerID"].as_str().expect("a container");
+    let node = lab::NODES.into_iter().find(|node| pod["spec"]["nodeName"] == node.name).expect("a node of the lab");
+    let id = id.trim_start_matches("containerd://");
+    node.command(&["ctr", "--namespace=k8s.io", "tasks", "kill", "--signal", signal, id]).succeeds();
+}
+
+fn metrics(pod: &str) -> Result<String, String> {
+    system().try_kubectl(&[
+        "get",
+        "--raw",
+        &format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/pods/{pod}:8080/proxy/metrics"),
+    ])
+}
+
+#[test]
+fn a_killed_manager_finishes_a_creation_and_a_deletion() {
+    let _turn = ONE_AT_A_TIME.lock();
+    let trial = Trial::new("resumed");
+    let pod = leading_pod();
+    trial.home.apply(trial.manifest(json!({"clusterVersionName": "default"})));
+    trial.await_status("Pending", "Starting", "");
+    signal(&pod, "SIGKILL");
+    trial.create(&["resumed"]).succeeds();
+    assert_eq!(trial.root().field("statefulsets", ".items[*].metadata.generation"), "1 1 1", "work was done twice");
+
+    let key = trial.home.field(&trial.object(), ".status.clusterNamespace");
+    let pod = leading_pod();
+    trial.home.kubectl(&["vc", "delete", "resumed", "--wait=false"]);
+    signal(&pod, "SIGKILL");
+    trial.home.kubectl(&["vc", "delete", "resumed", "--ignore-not-found"]);
+    assert!(!trial.home.kubectl(&["get", "namespaces", "--output=name"]).contains(&key));
+}
+
+#[test]
+fn sigterm_ends_the_manager_cleanly() {
+    let _turn = ONE_AT_A_TIME.lock();
+    // A new pod, so that no back-off from earlier restarts applies.
+    system().kubectl(&["delete", "pod", &leader()]);
+    let (pod, name) = (leading_pod(), leader());
+    assert_contains(&eventually("metrics", || metrics(&name)), "vc_manager_leader 1");
+    signal(&pod, "SIGTERM");
+    let exit_code = ".status.containerStatuses[0].lastState.terminated.exitCode";
+    eventually_eq("a clean exit", "0", || system().field(&format!("pod/{name}"), exit_code));
+}
+
+#[test]
+#[ignore = "slow: waits for a Lease to expire"]
+fn a_standby_takes_over_from_a_frozen_leader_which_then_stands_down() {
+    let _turn = ONE_AT_A_TIME.lock();
+    let _two = lab::reconfigure(&["--set", "manager.replicas=2"]);
+    let (pod, name) = (leading_pod(), leader());
+    signal(&pod, "SIGSTOP");
+    let trial = Trial::new("handed-over");
+    trial.home.apply(trial.manifest(json!({"clusterVersionName": "absent"})));
+    trial.await_status("Error", "ClusterVersionNotFound", "absent");
+    let successor = leader();
+    signal(&pod, "SIGCONT");
+    assert_ne!(successor, name);
+    let stood_down = || metrics(&name).is_ok_and(|text| text.contains("vc_manager_leader 0"));
+    eventually_eq("the old leader to stand down", true, stood_down);
+    assert_eq!(leader(), successor);
+}

@@ -1,0 +1,76 @@
+//! The chart's values schema, and its monitoring against what the daemons really export.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use manager_integration::assert_contains;
+use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, Tenant, eventually, lab};
+
+const METRIC_PREFIXES: [&str; 4] = ["vc_manager_", "syncer_", "vn_agent_", "kata_routes_"];
+
+fn template(arguments: &[&str]) -> Command {
+    let mut command = Command::new("helm");
+    command.arg("template").arg(lab::integration().join("../deploy/chart")).args(arguments);
+    command
+}
+
+#[test]
+fn a_mistyped_or_impossible_value_is_named() {
+    template(&[]).succeeds();
+    for (setting, words) in [
+        ("manager.replcias=2", "replcias"),
+        ("syncer.policy.podSecurity=lax", "podSecurity"),
+        ("vnAgent.kubelet.port=high", "port"),
+        ("clusterVersion.apiServer.serviceType=Public", "serviceType"),
+        ("syncer.tenants.default/red.nodePrts=true", "nodePrts"),
+    ] {
+        assert_contains(&template(&["--set", setting]).fails(), words);
+    }
+}
+
+/// The series that the daemons' pods declare.
+fn exported() -> Result<BTreeSet<String>, String> {
+    let system = Cluster::super_cluster().within(SYSTEM_NAMESPACE);
+    let columns = r#"--output=jsonpath={range .items[*]}{.metadata.name}:{.spec.containers[0].ports[?(@.name=="admin")].containerPort} {end}"#;
+    let mut names = BTreeSet::new();
+    for pod in system
+        .kubectl(&["get", "pods", "--selector=app.kubernetes.io/part-of=virtualcluster", columns])
+        .split_whitespace()
+    {
+        let text = system.try_kubectl(&[
+            "get",
+            "--raw",
+            &format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/pods/{pod}/proxy/metrics"),
+        ])?;
+        for (name, type_) in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')) {
+            let suffixes: &[&str] = match type_ {
+                "counter" => &["_total"],
+                "histogram" => &["_bucket", "_sum", "_count"],
+                _ => &[""],
+            };
+            names.extend(suffixes.iter().map(|suffix| format!("{name}{suffix}")));
+        }
+    }
+    Ok(names)
+}
+
+#[test]
+fn alerts_and_the_dashboard_use_only_metrics_that_the_daemons_export() {
+    let all =
+        "monitoring.serviceMonitors=true,monitoring.alerts=true,monitoring.dashboard=true,kataRoutes.enabled=true";
+    let text = template(&["--set", all, "--show-only=templates/monitoring.yaml"]).succeeds();
+    let words = text.split(|character: char| !character.is_ascii_alphanumeric() && character != '_');
+    let used: BTreeSet<_> =
+        words.filter(|word| METRIC_PREFIXES.iter().any(|prefix| word.starts_with(prefix))).collect();
+    for prefix in METRIC_PREFIXES {
+        assert!(used.iter().any(|name| name.starts_with(prefix)), "nothing watches {prefix}*");
+    }
+    // A family of metrics shows only once it has a member.
+    let dns = Tenant::shared("alpha").within("kube-system");
+    dns.kubectl(&["logs", "--selector=k8s-app=kube-dns"]);
+    eventually("every metric", || {
+        let exported = exported()?;
+        let missing: Vec<_> = used.iter().filter(|name| !exported.contains(**name)).collect();
+        missing.is_empty().then_some(()).ok_or(format!("no daemon exports {missing:?}"))
+    });
+}

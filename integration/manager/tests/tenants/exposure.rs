@@ -1,0 +1,31 @@
+//! Ways into a tenant, each with verified TLS.
+
+use manager_integration::{Trial, assert_contains};
+use serde_json::json;
+use vc_harness::{Run, eventually, lab};
+
+#[test]
+fn by_node_port_load_balancer_and_cluster_ip_and_under_an_extra_name() {
+    let trial = Trial::running("exposed", &["--expose=NodePort", "--extra-name=api.shop.example"]);
+    let (tenant, root) = (trial.tenant(), trial.root());
+    let server = || {
+        assert!(!tenant.kubectl(&["config", "view"]).contains("insecure"));
+        eventually("the apiserver", || tenant.try_kubectl(&["get", "--raw=/readyz", "--request-timeout=5s"]));
+        tenant.kubectl(&["config", "view", "--output=jsonpath={.clusters[0].cluster.server}"])
+    };
+    let node_port = root.field("service/apiserver-svc", ".spec.ports[0].nodePort");
+    assert_eq!(server(), format!("https://{}:{node_port}", lab::NODES[0].address));
+    tenant.kubectl(&["version", "--tls-server-name=api.shop.example"]);
+    assert_contains(&tenant.command(&["version", "--tls-server-name=other.example"]).fails(), "failed to verify");
+
+    trial.create(&["exposed", "--expose=LoadBalancer", "--timeout=1s"]).fails();
+    trial.await_status("Running", "LoadBalancerPending", "no address yet");
+    // A stand-in for a cloud: it reports an address, which kube-proxy then serves within the lab.
+    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "10.96.0.250"}]}}}).to_string();
+    root.kubectl(&["patch", "service/apiserver-svc", "--subresource=status", "--type=merge", "-p", &status]);
+    trial.create(&["exposed"]).succeeds();
+    assert_eq!(server(), "https://10.96.0.250:6443");
+
+    trial.create(&["exposed", "--expose=ClusterIP"]).succeeds();
+    assert_eq!(server(), format!("https://{}:6443", root.field("service/apiserver-svc", ".spec.clusterIP")));
+}

@@ -1,0 +1,14 @@
+//! The manager and kubectl-vc, in tests that leave other tenants alone.
+
+mod availability;
+mod bad_input;
+mod chart;
+mod control_plane;
+mod exposure;
+mod import;
+mod life;
+mod plugin;
+mod renewal;
+mod signing;
+mod snapshots;
+mod upgrade;
