@@ -45,6 +45,7 @@ async fn greet(agent: &Agent, socket: TcpStream) -> io::Result<(TlsStream<Client
     let stream = TlsStream::handshake(socket, ClientSide::new(agent.tls.clone()).map_err(io::Error::other)?).await?;
     let leaf = stream.state().peer_certificates().and_then(<[_]>::first).ok_or(io::ErrorKind::PermissionDenied)?;
     let pin = Pin::of_certificate(leaf);
+    // A resumed handshake has not been through the verifier.
     let tenant = agent.directory.identify(&pin).ok_or(io::ErrorKind::PermissionDenied)?;
     Ok((stream, pin, tenant))
 }

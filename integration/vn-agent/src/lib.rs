@@ -1,1 +1,18 @@
-//! End-to-end tests and benchmarks of vn-agent.
+//! What vn-agent's tests and its benchmark share: the agent as a process, a client that speaks as an apiserver does, and
+//! a stand-in kubelet for speed and for faults.
+
+mod agent;
+mod caller;
+mod kubelet;
+mod pki;
+mod process;
+mod wire;
+mod world;
+
+pub use agent::Agent;
+pub use caller::{Answer, Caller, Exec};
+pub use kubelet::StandInKubelet;
+pub use pki::{Authority, Identity};
+pub use process::{Process, free_port, run_only_when_idle};
+pub use wire::Wire;
+pub use world::{Guest, NODE, World};

@@ -8,7 +8,7 @@ use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
+use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
 pub use stream::{ClientSide, Side, TlsStream, UpstreamSide};
@@ -31,9 +31,6 @@ pub fn server_config(certificate: Current, directory: Arc<Directory>) -> Result<
         .with_client_cert_verifier(Arc::new(Pinned { directory, algorithms }))
         .with_cert_resolver(Arc::new(Renewing(certificate)));
     config.alpn_protocols = vec![HTTP2.into(), b"http/1.1".into()];
-    // Apiservers never resume a session.
-    config.session_storage = Arc::new(NoServerSessionStorage {});
-    config.send_tls13_tickets = 0;
     Ok(Arc::new(config))
 }
 
