@@ -220,3 +220,13 @@ kataRoutes:
     - operator: Exists
   resources:
     requests: {cpu: 20m, memory: 64Mi}
+
+# For the Prometheus operator and Grafana. See docs/monitoring.md.
+monitoring:
+  serviceMonitors: false
+  # A PrometheusRule.
+  alerts: false
+  # A ConfigMap with the label grafana_dashboard, which Grafana's sidecar loads.
+  dashboard: false
+  # For the ServiceMonitors and the PrometheusRule, so that your Prometheus selects them.
+  labels: {}
