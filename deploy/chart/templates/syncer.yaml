@@ -1,0 +1,118 @@
+{{- $syncer := .Values.syncer }}
+{{- $settings := pick $syncer "workers" "scanSeconds" "ingress" "nodeLabels" "dns" "policy" "tenants" }}
+{{- $_ := set $settings "image" (include "vc.imageName" .) }}
+{{- $_ := set $settings "gatedRuntimeClasses" (ternary .Values.kataRoutes.runtimeClasses list .Values.kataRoutes.enabled) }}
+{{- $all := "[get, list, watch, create, update, delete]" -}}
+{{ include "vc.serviceAccount" (list $ "vc-syncer") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vc-syncer
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, configmaps, secrets, serviceaccounts, services, persistentvolumeclaims, pods]
+    verbs: {{ $all }}
+  - {apiGroups: [""], resources: [pods/status, pods/resize, pods/ephemeralcontainers], verbs: [update]}
+  - {apiGroups: [""], resources: [nodes, persistentvolumes, events], verbs: [list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: {{ $all }}}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: {{ $all }}}
+  {{- if $syncer.ingress }}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: {{ $all }}}
+  - {apiGroups: [networking.k8s.io], resources: [ingressclasses], verbs: [list, watch]}
+  {{- end }}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: {{ $all }}}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+  - {apiGroups: [tenancy.x-k8s.io], resources: [virtualclusters], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: vc-syncer, namespace: {{ .Release.Namespace }}}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: {{ $all }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: vc-syncer, namespace: {{ .Release.Namespace }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: vc-syncer}
+subjects:
+  - {kind: ServiceAccount, name: vc-syncer, namespace: {{ .Release.Namespace }}}
+---
+# A replica that can't renew its Lease has to stop, so renewals must not queue behind a burst of pods.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: vc-syncer-leases
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 250
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: ServiceAccount, serviceAccount: {name: vc-syncer, namespace: {{ .Release.Namespace }}}}
+      resourceRules:
+        - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: ["*"], namespaces: [{{ .Release.Namespace }}]}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: vc-syncer, namespace: {{ .Release.Namespace }}}
+data:
+  settings.json: {{ toJson $settings | quote }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: vc-syncer
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "vc.selector" "vc-syncer" | nindent 4 }}
+spec:
+  selector: {{- include "vc.selector" "vc-syncer" | nindent 4 }}
+  ports: [{name: tenants, port: 443, targetPort: tenants}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: vc-syncer
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "vc.selector" "vc-syncer" | nindent 4 }}
+spec:
+  replicas: {{ $syncer.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {{- include "vc.selector" "vc-syncer" | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "vc.selector" "vc-syncer" | nindent 8 }}
+      annotations:
+        checksum/settings: {{ toJson $settings | sha256sum }}
+    spec:
+      serviceAccountName: vc-syncer
+      nodeSelector: {{ toJson $syncer.nodeSelector }}
+      tolerations: {{ toJson $syncer.tolerations }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "vc.selector" "vc-syncer" | nindent 14 }}
+      containers:
+        - name: syncer
+          {{- include "vc.container" . | nindent 10 }}
+          command: [vc-syncer]
+          args:
+            - --settings=/etc/vc-syncer/settings.json
+            {{- include "vc.logFlags" . | nindent 12 }}
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          ports:
+            - {name: admin, containerPort: 8080}
+            - {name: tenants, containerPort: 9443}
+          resources: {{ toJson $syncer.resources }}
+          securityContext: {{- include "vc.restricted" . | nindent 12 }}
+          volumeMounts: [{name: settings, mountPath: /etc/vc-syncer}]
+      volumes: [{name: settings, configMap: {name: vc-syncer}}]

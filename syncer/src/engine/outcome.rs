@@ -1,0 +1,68 @@
+//! How the work on one object can end.
+
+use std::time::Duration;
+
+use crate::api::ApiError;
+use crate::policy::Refusal;
+
+pub type Outcome = Result<Next, Problem>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// Nothing more to do until something changes.
+    Rest,
+    After(Duration),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    /// A cache was behind, which mends itself.
+    #[error("the object changed meanwhile")]
+    Stale,
+    /// Something that the object needs is not there yet. The tenant is told if that lasts.
+    #[error("waiting for {0}")]
+    Waiting(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Api(ApiError),
+}
+
+impl Problem {
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Stale => "stale",
+            Self::Waiting(_) => "waiting",
+            Self::Refused(_) => "refused",
+            Self::Api(_) => "error",
+        }
+    }
+
+    /// Whether the tenant is told, given how often in a row this object has failed.
+    pub fn is_worth_a_warning(&self, failures: u32) -> bool {
+        match self {
+            Self::Stale => false,
+            Self::Refused(_) => true,
+            Self::Api(error) if matches!(error.code(), Some(400 | 403 | 413 | 422)) => true,
+            // About six seconds: most waits are over by then.
+            Self::Waiting(_) | Self::Api(_) => failures > 6,
+        }
+    }
+}
+
+impl From<ApiError> for Problem {
+    fn from(error: ApiError) -> Self {
+        if error.is_conflict() { Self::Stale } else { Self::Api(error) }
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal.0)
+    }
+}
+
+/// How long to wait after this many failures in a row.
+pub fn backoff(failures: u32) -> Duration {
+    (Duration::from_millis(50) * (1 << failures.min(11))).min(Duration::from_secs(60))
+}

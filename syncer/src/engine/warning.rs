@@ -1,0 +1,59 @@
+//! Tells a tenant why one of its objects is not synced.
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
+use vc_tenancy::names::short_hash;
+
+use crate::api::{ApiError, Key};
+use crate::json::{Json, seconds_since, timestamp};
+use crate::kinds::Kind;
+use crate::tenant::Tenant;
+
+/// The apiserver takes no more for an Event's message.
+const MAX_MESSAGE: usize = 1024;
+/// A repeat is counted at most this often.
+const REPEAT_SECONDS: i64 = 30;
+
+/// Puts a Warning event on the tenant's object, if that exists.
+pub async fn warn(tenant: &Tenant, kind: Kind, key: &Key, cause: &str) {
+    if let Err(error) = record(tenant, kind, key, cause).await {
+        tracing::debug!(tenant = %tenant.profile, %key, %error, "can't record a warning");
+    }
+}
+
+async fn record(tenant: &Tenant, kind: Kind, key: &Key, cause: &str) -> Result<(), ApiError> {
+    let Some(object) = tenant.cluster.cached(kind, key) else { return Ok(()) };
+    let mut message =
+        tenant.profile.in_tenant_names(cause, if kind == Kind::Namespace { key.name() } else { key.namespace() });
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+    let name = format!("sync.{}", short_hash(&format!("{} {message}", object.uid), 24));
+    let place = Key::new(if key.namespace().is_empty() { "default" } else { key.namespace() }, &name);
+    let (api, events, now) = (&tenant.cluster.api, Kind::Event.resource(), timestamp(Timestamp::now()));
+
+    if let Some(mut event) = api.get(events, &place).await? {
+        if seconds_since(&event["lastTimestamp"]).is_none_or(|age| age >= REPEAT_SECONDS) {
+            event.set("count", event["count"].as_i64().unwrap_or(1).saturating_add(1));
+            event.set("lastTimestamp", now);
+            api.update(events, &event).await?;
+        }
+        return Ok(());
+    }
+    let event = json!({
+        "metadata": {"namespace": place.namespace(), "name": name},
+        "involvedObject": {
+            "apiVersion": kind.resource().api_version,
+            "kind": kind.resource().kind,
+            "namespace": key.namespace(),
+            "name": key.name(),
+            "uid": object.uid,
+        },
+        "type": "Warning",
+        "reason": "SyncFailed",
+        "message": message,
+        "source": {"component": "vc-syncer"},
+        "count": 1,
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+    });
+    api.create(events, &event).await.map(drop)
+}

@@ -1,0 +1,94 @@
+//! Namespaces go down, with the marks that prove whose they are, Pod Security labels and a network boundary.
+
+use serde_json::{Value, json};
+use vc_tenancy::{Owner, Purpose, keys};
+
+use super::{Handler, Kind, network};
+use crate::api::{Deletion, Key, Resource};
+use crate::engine::{Next, Outcome, Pair, Problem};
+use crate::json::Json;
+use crate::metadata::escaped_label;
+use crate::policy::quota::{Amount, Usage};
+use crate::policy::{Refusal, refuse};
+use crate::tenant::{Profile, Tenant};
+
+pub static HANDLER: Handler = Handler {
+    // All of them, to know root namespaces and to see collisions.
+    super_filter: Some(""),
+    check,
+    usage: |_| Usage::one(Amount::Namespaces),
+    ..Handler::down(Resource::new("v1", "Namespace", "namespaces"), |tenant, key| Box::pin(reconcile(tenant, key)))
+};
+
+fn check(tenant: &Tenant, namespace: &Value) -> Result<(), Refusal> {
+    let key = Key::of(namespace);
+    let existing = tenant.shared.cluster.cached(Kind::Namespace, &tenant.target(Kind::Namespace, &key));
+    if existing.is_some_and(|existing| !tenant.owns(&existing, key.name())) {
+        refuse!("the name of this Namespace collides with another in the shared cluster; choose another name");
+    }
+    Ok(())
+}
+
+async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
+    let pair = Pair::load(tenant, Kind::Namespace, key);
+    let holds_claims = !tenant.shared.cluster.in_namespace(Kind::Claim, pair.target.name()).is_empty();
+    let is_kept = pair.stale_copy().is_some_and(|copy| holds_claims && !copy.deleting && pair.predates_restore(copy));
+    let original = if is_kept { pair.original.clone() } else { pair.current_original(Deletion::default()).await? };
+    let Some(original) = original else { return Ok(Next::Rest) };
+    match &pair.copy {
+        Some(copy) if copy.deleting => return Err(Problem::Waiting("the namespace to be made anew".into())),
+        None if original.deleting => return Ok(Next::Rest),
+        _ => {}
+    }
+
+    let object = original.value();
+    check(tenant, &object)?;
+    pair.charge(&original, &object)?;
+    let mut desired = translate(&tenant.profile, &pair.target, &object);
+    pair.stamp(&mut desired);
+    pair.apply(&desired, &[]).await?;
+    network::ensure_boundary(tenant, pair.target.name()).await?;
+    Ok(Next::Rest)
+}
+
+/// No label or annotation goes down as it is: on a namespace, any of them may be an order to the super cluster.
+pub(super) fn translate(profile: &Profile, target: &Key, namespace: &Value) -> Value {
+    let original = &namespace["metadata"];
+    let mut metadata = profile.own_metadata(target);
+    let labels = metadata.at("labels");
+    for (key, value) in original["labels"].strings() {
+        labels.set(&escaped_label(&key), value);
+    }
+    labels.set(keys::TENANT, profile.uid.as_str());
+    labels.set("pod-security.kubernetes.io/enforce", json!(profile.policy.pod_security));
+    let owner = Owner {
+        vc_uid: profile.uid.clone(),
+        vc_namespace: profile.namespace.clone(),
+        vc_name: profile.name.clone(),
+        purpose: Purpose::Tenant {
+            cluster_key: profile.cluster_key.clone(),
+            namespace: original["name"].text().to_owned(),
+            uid: original["uid"].text().to_owned(),
+        },
+    };
+    metadata.set("annotations", json!(owner.annotations()));
+    json!({"metadata": metadata})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::profile;
+
+    #[test]
+    fn a_tenant_can_not_relabel_its_way_out() {
+        let forged =
+            json!({"pod-security.kubernetes.io/enforce": "privileged", keys::TENANT: "other", "istio-injection": "on"});
+        let namespace = json!({"metadata": {"name": "shop", "uid": "n1", "labels": forged, "annotations": forged}});
+        let copy = translate(&profile(json!({})), &Key::global("key-shop"), &namespace);
+        let (labels, annotations) = (copy["metadata"]["labels"].strings(), copy["metadata"]["annotations"].strings());
+        assert_eq!((&*labels["pod-security.kubernetes.io/enforce"], &*labels[keys::TENANT]), ("baseline", "red-uid"));
+        assert!(!copy.to_string().contains("istio-injection"));
+        assert!(Owner::from_annotations(&annotations).unwrap().holds("red-uid", "shop"));
+    }
+}

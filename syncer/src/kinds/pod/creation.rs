@@ -1,0 +1,140 @@
+//! What must hold, and what must be in the super cluster, before a pod is created there.
+
+use serde_json::Value;
+
+use super::translate::{self, Surroundings};
+use super::{account_of, networking, references};
+use crate::api::Key;
+use crate::cache::Entry;
+use crate::engine::{Pair, Problem};
+use crate::json::{Json, is_set};
+use crate::kinds::{Kind, classes, network, node, tokens};
+use crate::policy::pod::named_node;
+use crate::policy::{self, Refusal, refuse};
+use crate::setup::DNS_SERVICE;
+use crate::tenant::Tenant;
+
+const NO_POOL: &str = "takes a node pool, which the operator has not granted to this cluster";
+
+pub fn check(tenant: &Tenant, pod: &Value) -> Result<(), Refusal> {
+    let spec = &pod["spec"];
+    let is_in_pool = named_node(spec).is_some_and(|name| node::is_in_pool(tenant, name));
+    let copy = tenant.copy_of(Kind::Pod, &Key::of(pod));
+    if copy.is_some_and(|copy| copy.origin.as_deref() == pod["metadata"]["uid"].as_str()) {
+        return policy::pod::check(&tenant.profile, spec, is_in_pool);
+    }
+    let is_daemon = !pod["metadata"]["ownerReferences"].find("kind", "DaemonSet").is_null();
+    if !is_in_pool && (is_daemon || is_set(&spec["nodeName"])) {
+        let what = if is_daemon { "a DaemonSet" } else { "a preset nodeName" };
+        match named_node(spec).filter(|_| !tenant.profile.policy.node_pool.is_empty()) {
+            Some(name) => refuse!("{what} is limited to this cluster's node pool, and {name} is not in it"),
+            None => refuse!("{what} {NO_POOL}"),
+        }
+    }
+    check_new(tenant, spec, is_in_pool)
+}
+
+/// For the pod template of a workload of this kind.
+pub fn check_template(tenant: &Tenant, kind: &str, template: &Value) -> Result<(), Refusal> {
+    match kind {
+        "DaemonSet" if tenant.profile.policy.node_pool.is_empty() => refuse!("a DaemonSet {NO_POOL}"),
+        "DaemonSet" => check_new(tenant, &template["spec"], true),
+        _ => check(tenant, template),
+    }
+}
+
+fn check_new(tenant: &Tenant, spec: &Value, is_in_pool: bool) -> Result<(), Refusal> {
+    policy::pod::check(&tenant.profile, spec, is_in_pool)?;
+    tokens::check(spec)?;
+    priority_class(tenant, spec).map(drop)
+}
+
+/// A class that only the tenant has can't rank its pods among other tenants', and is left out.
+fn priority_class<'a>(tenant: &Tenant, spec: &'a Value) -> Result<Option<&'a str>, Refusal> {
+    let name = spec["priorityClassName"].text();
+    match tenant.shared.cluster.cached(Kind::PriorityClass, &Key::global(name)) {
+        None => Ok(None),
+        Some(_) if classes::is_offered(tenant, Kind::PriorityClass, name) => Ok(Some(name)),
+        Some(_) => refuse!("the PriorityClass {name:?} is not offered to this cluster"),
+    }
+}
+
+pub async fn create(pair: &Pair<'_>, original: &Entry, pod: &Value) -> Result<(), Problem> {
+    let (tenant, spec, namespace) = (pair.tenant, &pod["spec"], pair.key.namespace());
+    // While it has gates, what it asks of a node may still change.
+    if is_set(&spec["schedulingGates"]) || super::has_ended(pod) {
+        return Ok(());
+    }
+    check(tenant, pod)?;
+    tenant.prepared_namespace(namespace)?;
+    let dns_addresses = if networking::uses_cluster_dns(spec) { dns_addresses(tenant)? } else { Vec::new() };
+    pair.charge(original, pod)?;
+
+    bring_down(tenant, Kind::ServiceAccount, &Key::new(namespace, account_of(spec))).await?;
+    for (kind, name) in references::of(spec) {
+        bring_down(tenant, kind, &Key::new(namespace, &name)).await?;
+    }
+    for volume in spec["volumes"].items().iter().filter(|volume| !volume["ephemeral"].is_null()) {
+        let key = Key::new(namespace, &references::ephemeral_claim(pair.key.name(), volume));
+        let is_own = |claim: &Entry| !claim.value()["metadata"]["ownerReferences"].find("uid", &original.uid).is_null();
+        if !tenant.cluster.cached(Kind::Claim, &key).is_some_and(|claim| is_own(&claim)) {
+            return Err(Problem::Waiting(format!("the claim {} of an ephemeral volume", key.name())));
+        }
+        bring_down(tenant, Kind::Claim, &key).await?;
+    }
+
+    let super_namespace = tenant.copy_of(Kind::Namespace, &Key::global(namespace)).ok_or(Problem::Stale)?;
+    let surroundings = Surroundings {
+        profile: &tenant.profile,
+        settings: &tenant.shared.settings,
+        target: &pair.target,
+        namespace_uid: &super_namespace.uid,
+        dns_addresses,
+        priority_class: priority_class(tenant, spec)?,
+        isolation_labels: network::isolation_labels(tenant, namespace, pod),
+    };
+    pair.create(&translate::pod(&surroundings, pod)).await?;
+    tokens::ensure(tenant, original, pod).await
+}
+
+fn dns_addresses(tenant: &Tenant) -> Result<Vec<Value>, Problem> {
+    let Some(service) = tenant.cluster.cached(Kind::Service, &DNS_SERVICE) else {
+        let is_coming = tenant.profile.installs_dns;
+        return if is_coming {
+            Err(Problem::Waiting("the Service kube-system/kube-dns".into()))
+        } else {
+            Ok(Vec::new())
+        };
+    };
+    Ok(service.value()["spec"]["clusterIPs"]
+        .items()
+        .iter()
+        .filter(|address| *address != "None")
+        .take(1)
+        .cloned()
+        .collect())
+}
+
+/// Makes sure that what a pod will find under a name is the tenant's own, in its latest version, or nothing.
+pub async fn bring_down(tenant: &Tenant, kind: Kind, key: &Key) -> Result<(), Problem> {
+    let target = tenant.target(kind, key);
+    let (original, copy) = (tenant.cluster.cached(kind, key), tenant.copy_at(kind, key, &target));
+    if original.as_ref().zip(copy.as_ref()).is_some_and(|(original, copy)| original.is_checked_against(Some(copy))) {
+        return Ok(());
+    }
+    if original.is_none() && tenant.cluster.live(kind, key).await?.is_some() {
+        return Err(Problem::Stale);
+    }
+    let what = format!("{} {}", kind.resource().kind, key.name());
+    match (kind.handler().reconcile)(tenant, key).await {
+        Err(Problem::Refused(reason)) => refuse!("{what}: {reason}"),
+        outcome => outcome?,
+    };
+    if original.is_none() && tenant.shared.cluster.live(kind, &target).await?.is_some_and(|it| it.origin.is_none()) {
+        if kind == Kind::ServiceAccount {
+            return Err(Problem::Waiting(what));
+        }
+        refuse!("{what} does not exist in this cluster, and its name is taken in the shared cluster");
+    }
+    Ok(())
+}

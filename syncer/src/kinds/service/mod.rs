@@ -1,0 +1,123 @@
+//! Services go down with the addresses and ports that the webhook reserved for them. Load-balancer status goes up.
+
+mod reservation;
+
+use serde_json::Value;
+use vc_tenancy::keys;
+
+pub use self::reservation::reserve;
+use super::{Handler, Kind};
+use crate::api::{Deletion, Key, Resource};
+use crate::engine::{Next, Outcome, Pair, Problem, take_transparent_metadata};
+use crate::json::{Json, is_set};
+use crate::policy::quota::{Amount, Usage};
+use crate::policy::{Policy, Refusal, refuse};
+use crate::tenant::Tenant;
+
+pub static HANDLER: Handler = Handler {
+    check: |tenant, service| check(&tenant.profile.policy, &service["spec"]),
+    usage: |service| if is_only_a_name(service) { Usage::default() } else { Usage::one(Amount::Services) },
+    adopts: |existing, object| existing.origin.is_none() && reservation::age(object).is_some(),
+    ..Handler::down(Resource::new("v1", "Service", "services"), |tenant, key| Box::pin(reconcile(tenant, key)))
+};
+
+/// That Service has the address of one in the root namespace, and needs no copy.
+pub fn is_api_server(key: &Key) -> bool {
+    (key.namespace(), key.name()) == ("default", "kubernetes")
+}
+
+/// The tenant's DNS answers for these. In the super cluster they could lead an ingress controller anywhere.
+pub fn is_only_a_name(service: &Value) -> bool {
+    service["spec"]["type"] == "ExternalName"
+}
+
+fn check(policy: &Policy, spec: &Value) -> Result<(), Refusal> {
+    match spec["type"].text() {
+        _ if is_set(&spec["externalIPs"]) => refuse!("externalIPs are not allowed"),
+        "NodePort" if !policy.node_ports => refuse!("Services of type NodePort have not been granted to this cluster"),
+        "LoadBalancer" if !policy.load_balancers => {
+            refuse!("Services of type LoadBalancer have not been granted to this cluster")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn spec_down(tenant: &Tenant, service: &Value) -> Value {
+    let mut spec = service["spec"].clone();
+    let selector = spec["selector"].strings().into_iter();
+    let selector = selector.map(|(key, value)| (tenant.profile.filter.pod_label(&key).into_owned(), value.into()));
+    spec.set_or_omit("selector", Value::Object(selector.collect()));
+    spec
+}
+
+async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
+    if is_api_server(key) {
+        if tenant.is_set_up() {
+            crate::setup::place_api_server(tenant).await?;
+        }
+        return Ok(Next::Rest);
+    }
+    let _alone = tenant.notes.lock_service(key).await;
+    let pair = Pair::load(tenant, Kind::Service, key);
+    let Some(original) = pair.current_original(Deletion::default()).await? else {
+        return reservation::expire(&pair).await;
+    };
+    let service = original.value();
+    if is_only_a_name(&service) {
+        pair.withdraw().await?;
+        return reservation::expire(&pair).await;
+    }
+    check(&tenant.profile.policy, &service["spec"])?;
+    pair.charge(&original, &service)?;
+
+    let address = &service["spec"]["clusterIP"];
+    if let Some(copy) = &pair.copy {
+        let existing = copy.value();
+        if let Some(remaining) = reservation::awaits_update(&existing, &original) {
+            return Ok(Next::After(remaining));
+        }
+        if existing["spec"]["clusterIP"] != *address && !copy.deleting {
+            pair.confirm_original().await?;
+            tenant.shared.cluster.delete(Kind::Service, copy, Deletion::if_unchanged(copy.version)).await?;
+            return Err(Problem::Stale);
+        }
+    }
+    let mut desired = pair.blank_copy(&service);
+    desired.set("spec", spec_down(tenant, &service));
+    for annotation in [keys::CLUSTER_IP, "transparency.tenancy.x-k8s.io/clusterIP"] {
+        desired.at("metadata").at("annotations").set(annotation, address.clone());
+    }
+    let mut copy = pair.apply(&desired, &["spec"]).await?.value();
+    // It would only repeat spec.clusterIP.
+    copy.at("metadata").at("annotations").unset("transparency.tenancy.x-k8s.io/clusterIP");
+    if !take_transparent_metadata(&pair, &service, &copy).await? {
+        let mut status = service["status"].clone();
+        status.copy_from(&copy["status"], &["loadBalancer"]);
+        tenant.cluster.set_status(Kind::Service, &original, &service, status).await?;
+    }
+    Ok(Next::Rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::profile;
+
+    #[test]
+    fn ways_in_from_outside_take_a_grant() {
+        let specs = [
+            json!({"type": "NodePort"}),
+            json!({"type": "LoadBalancer"}),
+            json!({"externalIPs": ["192.0.2.1"]}),
+            json!({}),
+        ];
+        let allowed = |policy| {
+            let profile = profile(policy);
+            specs.each_ref().map(|spec| check(&profile.policy, spec).is_ok())
+        };
+        assert_eq!(allowed(json!({})), [false, false, false, true]);
+        assert_eq!(allowed(json!({"nodePorts": true, "loadBalancers": true})), [true, true, false, true]);
+    }
+}

@@ -1,0 +1,199 @@
+//! What a tenant's pod may ask for, and what it counts as.
+
+use serde_json::Value;
+use vc_tenancy::gate;
+
+use super::quantity::Quantity;
+use super::quota::{Amount, Usage};
+use super::{Policy, Refusal, pod_security, refuse};
+use crate::json::{Json, is_set};
+use crate::tenant::Profile;
+
+pub const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
+/// The init container and the volume that give a pod its hosts file.
+pub const HOSTS: &str = "vc-hosts";
+/// Others, such as `podCertificate`, hand out what belongs to the super cluster.
+const PROJECTED_SOURCES: [&str; 4] = ["configMap", "downwardAPI", "secret", "serviceAccountToken"];
+
+pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
+    CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].items())
+}
+
+/// The checks that need nothing but the spec. A pod tied to a node of the tenant's own pool may tolerate anything.
+pub fn check(profile: &Profile, spec: &Value, is_in_pool: bool) -> Result<(), Refusal> {
+    let policy = &profile.policy;
+    pod_security::check(policy.pod_security, spec)?;
+    check_containers(profile, spec)?;
+    spec["volumes"].items().iter().try_for_each(|volume| check_volume(policy, volume))?;
+    check_node_selection(policy, spec)?;
+
+    let (scheduler, runtime) = (spec["schedulerName"].text(), spec["runtimeClassName"].text());
+    if !matches!(scheduler, "" | "default-scheduler") {
+        refuse!("schedulerName {scheduler:?} is not allowed: this cluster has only the default scheduler");
+    }
+    if !runtime.is_empty() && !policy.allows_runtime_class(runtime) {
+        refuse!("runtimeClassName {runtime:?} is not allowed");
+    }
+    if is_set(&spec["resourceClaims"]) {
+        refuse!("resourceClaims are not allowed: this cluster has no dynamic resource allocation");
+    }
+    let mut tolerated = spec["tolerations"].items().iter().map(|toleration| toleration["key"].text());
+    match tolerated.find(|key| !is_in_pool && !policy.tolerations.allows(key)) {
+        Some("") => refuse!("a toleration without a key is not allowed (allowed: {})", policy.tolerations),
+        Some(key) => refuse!("the toleration of {key:?} is not allowed (allowed: {})", policy.tolerations),
+        None => Ok(()),
+    }
+}
+
+fn check_containers(profile: &Profile, spec: &Value) -> Result<(), Refusal> {
+    for container in containers(spec) {
+        let (name, target) = (container["name"].text(), container["targetContainerName"].text());
+        if !vc_tenancy::names::is_dns_label(name) || [gate::CONTAINER, HOSTS].contains(&name) {
+            refuse!("the container name {name:?} is reserved or not valid");
+        }
+        if !target.is_empty() && !containers(spec).any(|other| other["name"] == target) {
+            refuse!("there is no container {target:?} to target");
+        }
+    }
+    // Without requests, a pod would count as nothing.
+    for amount in [Amount::Cpu, Amount::Memory].into_iter().filter(|amount| profile.quota.limits(*amount)) {
+        let lacks_request = |owner: &&Value| {
+            Quantity::of(&owner["resources"]["requests"][amount.name()]).0 == 0
+                && Quantity::of(&owner["resources"]["limits"][amount.name()]).0 == 0
+        };
+        let mut sized = spec["initContainers"].items().iter().chain(spec["containers"].items());
+        if let Some(container) = sized.find(lacks_request).filter(|_| lacks_request(&spec)) {
+            refuse!(
+                "container {} must request {}, which this cluster has a quota on",
+                container["name"],
+                amount.name()
+            );
+        }
+    }
+    Ok(())
+}
+
+fn check_volume(policy: &Policy, volume: &Value) -> Result<(), Refusal> {
+    let name = &volume["name"];
+    if *name == HOSTS {
+        refuse!("the volume name {name} is reserved");
+    }
+    let fields =
+        |object: &Value| object.as_object().into_iter().flatten().map(|(key, _)| key.clone()).collect::<Vec<_>>();
+    if let Some(sort) = fields(volume).iter().find(|field| *field != "name" && !policy.volume_types.allows(field)) {
+        refuse!("volume {name} has the type {sort}, which is not allowed (allowed: {})", policy.volume_types);
+    }
+    let mut sources = volume["projected"]["sources"].items().iter().flat_map(fields);
+    match sources.find(|source| !PROJECTED_SOURCES.contains(&source.as_str())) {
+        Some(source) => refuse!("volume {name} projects a {source}, which is not allowed"),
+        None => Ok(()),
+    }
+}
+
+fn check_node_selection(policy: &Policy, spec: &Value) -> Result<(), Refusal> {
+    let selector = spec["nodeSelector"].strings();
+    for (key, forced) in &policy.node_selector {
+        if selector.get(key).is_some_and(|value| value != forced) {
+            refuse!("the nodeSelector {key} can only be {forced:?} in this cluster");
+        }
+    }
+    let affinity = &spec["affinity"]["nodeAffinity"];
+    let preferred =
+        affinity["preferredDuringSchedulingIgnoredDuringExecution"].items().iter().map(|term| &term["preference"]);
+    let expressions =
+        required_node_terms(spec).iter().chain(preferred).flat_map(|term| term["matchExpressions"].items());
+    let mut keys = selector.keys().map(String::as_str).chain(expressions.map(|expression| expression["key"].text()));
+    match keys.find(|key| !policy.node_selector_keys.allows(key) && !policy.node_selector.contains_key(*key)) {
+        Some(key) => refuse!("selecting nodes by {key:?} is not allowed (allowed: {})", policy.node_selector_keys),
+        None => Ok(()),
+    }
+}
+
+fn required_node_terms(spec: &Value) -> &[Value] {
+    spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"].items()
+}
+
+/// The one node that a pod can run on, if it names one: by `nodeName`, or as a DaemonSet's pods do.
+pub fn named_node(spec: &Value) -> Option<&str> {
+    if is_set(&spec["nodeName"]) {
+        return Some(spec["nodeName"].text());
+    }
+    let [term] = required_node_terms(spec) else { return None };
+    let field = term["matchFields"].find("operator", "In");
+    let [name] = field["values"].items() else { return None };
+    name.as_str()
+}
+
+/// What the scheduler sets aside for a pod.
+pub fn usage(spec: &Value) -> Usage {
+    let request = |amount: Amount| {
+        let of = |owner: &Value| {
+            let resources = &owner["resources"];
+            let requested = &resources["requests"][amount.name()];
+            Quantity::of(if requested.is_null() { &resources["limits"][amount.name()] } else { requested })
+        };
+        let (mut sidecars, mut peak) = (Quantity(0), Quantity(0));
+        for container in spec["initContainers"].items() {
+            peak = peak.max(sidecars.plus(of(container)));
+            if container["restartPolicy"] == "Always" {
+                sidecars = sidecars.plus(of(container));
+            }
+        }
+        let running = spec["containers"].items().iter().map(of).fold(sidecars, Quantity::plus);
+        running.max(peak).max(of(spec)).plus(Quantity::of(&spec["overhead"][amount.name()]))
+    };
+    Usage::one(Amount::Pods).with(Amount::Cpu, request(Amount::Cpu)).with(Amount::Memory, request(Amount::Memory))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::profile;
+
+    #[test]
+    fn each_refusal_names_its_cause() {
+        let profile = profile(json!({"nodeSelectorKeys": ["zone"], "nodeSelector": {"pool": "a"}}));
+        let affinity = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"preference": {"matchExpressions": [{"key": "gpu"}]}}]});
+        for (spec, cause) in [
+            (json!({"volumes": [{"name": "v", "emptyDir": {}, "nfs": {}}]}), "type nfs"),
+            (json!({"volumes": [{"name": "v", "projected": {"sources": [{"podCertificate": {}}]}}]}), "podCertificate"),
+            (json!({"ephemeralContainers": [{"name": gate::CONTAINER}]}), "reserved"),
+            (json!({"containers": [{"name": "a,istio-proxy"}]}), "not valid"),
+            (json!({"ephemeralContainers": [{"name": "a", "targetContainerName": "istio-proxy"}]}), "istio-proxy"),
+            (json!({"schedulerName": "mine"}), "schedulerName"),
+            (json!({"runtimeClassName": "runc"}), "runtimeClassName"),
+            (json!({"tolerations": [{"operator": "Exists"}]}), "without a key"),
+            (json!({"nodeSelector": {"pool": "b"}}), "can only be \"a\""),
+            (json!({"affinity": {"nodeAffinity": affinity}}), "\"gpu\""),
+        ] {
+            assert!(check(&profile, &spec, false).unwrap_err().0.contains(cause), "{spec}");
+        }
+        assert_eq!(
+            check(&profile, &json!({"nodeSelector": {"zone": "z", "pool": "a"}, "future": true}), false),
+            Ok(())
+        );
+    }
+
+    #[test]
+    fn a_quota_on_cpu_takes_requests() {
+        let profile = profile(json!({"quota": {"cpu": "1"}}));
+        let spec = |cpu: Value| json!({"containers": [{"name": "a", "resources": {"requests": {"cpu": cpu}}}]});
+        assert_eq!(
+            [json!("1m"), json!("0"), Value::Null].map(|cpu| check(&profile, &spec(cpu), false).is_ok()),
+            [true, false, false]
+        );
+    }
+
+    #[test]
+    fn sidecars_add_up_and_init_containers_peak() {
+        let container =
+            |cpu: &str, policy: Option<&str>| json!({"restartPolicy": policy, "resources": {"requests": {"cpu": cpu}}});
+        let cpu = |init: &str| {
+            let init = [container("100m", Some("Always")), container(init, None)];
+            usage(&json!({"initContainers": init, "containers": [container("200m", None)]})).amounts()["cpu"].clone()
+        };
+        assert_eq!([cpu("50m"), cpu("1")], ["300m", "1100m"]);
+    }
+}

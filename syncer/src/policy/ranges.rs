@@ -1,0 +1,83 @@
+//! Sets of addresses in the form that NetworkPolicies have: a range with exceptions.
+
+use std::net::IpAddr;
+
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use serde::{Deserialize, Serialize};
+
+use super::Network;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Block {
+    pub cidr: IpNet,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub except: Vec<IpNet>,
+}
+
+impl From<&IpNet> for Block {
+    fn from(cidr: &IpNet) -> Self {
+        Self { cidr: cidr.trunc(), except: Vec::new() }
+    }
+}
+
+impl Block {
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.cidr.contains(&address) && !self.except.iter().any(|range| range.contains(&address))
+    }
+
+    /// Two ranges are nested or apart, so what both blocks hold is one block again.
+    pub fn intersection(&self, other: &Self) -> Option<Self> {
+        let cidr = match (self.cidr.contains(&other.cidr), other.cidr.contains(&self.cidr)) {
+            (true, _) => other.cidr.trunc(),
+            (_, true) => self.cidr.trunc(),
+            _ => return None,
+        };
+        let exceptions = || self.except.iter().chain(&other.except);
+        if exceptions().any(|range| range.contains(&cidr)) {
+            return None;
+        }
+        let mut except: Vec<IpNet> = exceptions().filter(|range| cidr.contains(*range)).map(IpNet::trunc).collect();
+        except.sort();
+        except.dedup();
+        Some(Self { cidr, except })
+    }
+}
+
+impl Network {
+    /// The addresses beyond the super cluster that a tenant's pods may talk to.
+    pub fn outside(&self) -> Vec<Block> {
+        let families = [IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())];
+        let beyond = families.iter().filter_map(|all| {
+            Block { cidr: *all, except: self.cluster_ranges.clone() }.intersection(&Block::from(all))
+        });
+        beyond.chain(self.allowed_ranges.iter().map(Block::from)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn block() -> impl Strategy<Value = Block> {
+        let range =
+            || (any::<u8>(), 0..6u8).prop_map(|(first, bits)| IpNet::new([first, 0, 0, 0].into(), bits).unwrap());
+        (range(), prop::collection::vec(range(), 0..3)).prop_map(|(cidr, except)| Block { cidr, except })
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn an_intersection_holds_what_both_hold_and_is_valid(a in block(), b in block()) {
+            let both = a.intersection(&b);
+            for address in (0..=255).map(|first| IpAddr::from([first, 1, 2, 3])) {
+                let held = both.as_ref().is_some_and(|both| both.contains(address));
+                prop_assert_eq!(held, a.contains(address) && b.contains(address));
+            }
+            prop_assert!(both.iter().all(|it| it.except.iter().all(|range| it.cidr.contains(range) && it.cidr != *range)));
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The admission webhook: reserves Services' addresses, and says at `kubectl apply` what the syncer would refuse.
+//!
+//! The tenant can put anything into a review. All that it can have done is what it could do by creating objects.
+
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::StatusCode;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use serde_json::{Value, json};
+use vc_tenancy::names::is_dns_label;
+
+use super::Failure;
+use crate::api::{ApiError, Key};
+use crate::engine::Problem;
+use crate::json::{Json, fingerprint};
+use crate::kinds::{Kind, endpoints, pod, service};
+use crate::policy::Refusal;
+use crate::tenant::Tenant;
+
+/// A dry run of a Service with this name gets a label of this name, which shows that the webhook is being called.
+pub const PROBE: &str = "vc-syncer-probe";
+/// An object, and its earlier version, of the most that an apiserver takes.
+const MAX_REVIEW: usize = 7 << 20;
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// A namespace that is deleted and made again takes some seconds to be back in the super cluster.
+const PATIENCE: Duration = Duration::from_secs(25);
+const RETRY_PAUSE: Duration = Duration::from_millis(25);
+
+pub async fn answer(tenant: &Tenant, body: Incoming) -> Result<Value, Failure> {
+    let unreadable =
+        |cause: &dyn std::fmt::Display| Failure(StatusCode::BAD_REQUEST, format!("the review can't be read: {cause}"));
+    let _turn = tenant.endpoint.reviews.acquire().await;
+    let body = tokio::time::timeout(READ_TIMEOUT, Limited::new(body, MAX_REVIEW).collect()).await;
+    let body = body.map_err(|error| unreadable(&error))?.map_err(|error| unreadable(&error))?.to_bytes();
+    let mut request = serde_json::from_slice::<Value>(&body).map_err(|error| unreadable(&error))?.unset("request");
+    drop(body);
+    let mut object = request.unset("object");
+    object.at("metadata").unset("managedFields");
+
+    let kind =
+        Kind::going_down(request["kind"]["kind"].text()).filter(|kind| tenant.shared.kinds().any(|on| on == *kind));
+    let verdict = match kind {
+        Some(Kind::Service) => admit_service(tenant, &request, &object).await,
+        _ => check(tenant, kind, &request, &object).map(|()| None).map_err(Problem::from),
+    };
+    let outcome = if verdict.is_ok() { "allowed" } else { "refused" };
+    let label = kind.map_or("other", |kind| kind.resource().kind);
+    tenant.shared.metrics.admissions.get_or_create(&[("kind", label), ("outcome", outcome)]).inc();
+
+    let mut response = json!({"uid": request["uid"], "allowed": verdict.is_ok()});
+    match verdict {
+        Ok(Some(changed)) => {
+            response.set("patchType", "JSONPatch");
+            response.set("patch", BASE64_STANDARD.encode(json!(json_patch::diff(&object, &changed)).to_string()));
+        }
+        Ok(None) => {}
+        Err(problem) => response.set("status", status(tenant, request["namespace"].text(), &problem)),
+    }
+    Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+}
+
+fn status(tenant: &Tenant, namespace: &str, problem: &Problem) -> Value {
+    let message = tenant.profile.in_tenant_names(&problem.to_string(), namespace);
+    match problem {
+        // What the super cluster finds invalid, the tenant's apiserver would have too, in the same words.
+        Problem::Api(ApiError::Refused { code: 422, status }) => {
+            json!({"code": 422, "reason": "Invalid", "message": message, "details": status["details"]})
+        }
+        Problem::Refused(_) | Problem::Api(ApiError::Refused { code: 403, .. }) => {
+            Failure(StatusCode::FORBIDDEN, message).status()
+        }
+        _ => Failure(StatusCode::SERVICE_UNAVAILABLE, message).status(),
+    }
+}
+
+fn check(tenant: &Tenant, kind: Option<Kind>, request: &Value, object: &Value) -> Result<(), Refusal> {
+    let Some(kind) = kind else {
+        let template = |workload: &Value| match request["kind"]["kind"].text() {
+            "CronJob" => workload["spec"]["jobTemplate"]["spec"]["template"].clone(),
+            _ => workload["spec"]["template"].clone(),
+        };
+        return match request["kind"]["kind"].text() {
+            "Endpoints" => endpoints::check_subsets(tenant, object),
+            // What is no longer allowed can still be scaled down.
+            _ if template(object) == template(&request["oldObject"]) => Ok(()),
+            workload => pod::check_template(tenant, workload, &template(object)),
+        };
+    };
+    (kind.handler().check)(tenant, object)?;
+    let usage = (kind.handler().usage)(object).with_bytes(object.to_string().len());
+    tenant.ledger().hold(kind, &Key::of(object), usage, (request["dryRun"] != true).then(Instant::now))
+}
+
+async fn admit_service(tenant: &Tenant, request: &Value, object: &Value) -> Result<Option<Value>, Problem> {
+    let mut service = object.clone();
+    service.at("metadata").set("namespace", request["namespace"].clone());
+    if request["dryRun"] == true {
+        check(tenant, Some(Kind::Service), request, &service)?;
+        service.at("metadata").at("labels").set(PROBE, "true");
+        return Ok((object["metadata"]["name"] == PROBE).then_some(service));
+    }
+    (Kind::Service.handler().check)(tenant, &service)?;
+    let prefix = object["metadata"]["generateName"].text();
+    if object["metadata"]["name"].text().is_empty() && !prefix.is_empty() {
+        service.at("metadata").set("name", generated_name(prefix, fingerprint(&request["uid"])));
+    }
+    let key = Key::of(&service);
+    // The tenant's apiserver has the better words for a name that is not valid.
+    if !is_dns_label(key.name()) || !is_dns_label(key.namespace()) || service::is_api_server(&key) {
+        return Ok(None);
+    }
+
+    let (deadline, mut pause) = (Instant::now() + PATIENCE, RETRY_PAUSE);
+    loop {
+        match service::reserve(tenant, &mut service, &request["oldObject"]).await {
+            Err(Problem::Stale | Problem::Waiting(_)) if Instant::now() < deadline => tokio::time::sleep(pause).await,
+            result => return result.map(|()| Some(service)),
+        }
+        pause = (pause * 2).min(RETRY_PAUSE * 16);
+    }
+}
+
+/// In the form that an apiserver gives such names.
+fn generated_name(prefix: &str, mut random: u64) -> String {
+    const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let mut name = prefix[..prefix.floor_char_boundary(58)].to_owned();
+    for _ in 0..5 {
+        name.push(LETTERS[(random % LETTERS.len() as u64) as usize].into());
+        random /= LETTERS.len() as u64;
+    }
+    name
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_generated_name_is_a_valid_one(prefix in "[a-z][a-z-]{0,80}", random in any::<u64>()) {
+            let name = generated_name(&prefix, random);
+            prop_assert!(is_dns_label(&name) && prefix.starts_with(&name[..name.len() - 5]));
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Registers the syncer with a tenant's apiserver, as its admission webhook and its metrics API.
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::Method;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::{SYNCER, contains, is_ours, object};
+use crate::api::{ApiError, Deletion, Key, Resource};
+use crate::json::Json;
+use crate::kinds::Kind;
+use crate::server::{METRICS_GROUP, PROBE, service_name};
+use crate::tenant::Tenant;
+
+const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+const MUTATING: Resource = Resource::new(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+const VALIDATING: Resource =
+    Resource::new(ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
+const API_SERVICES: Resource = Resource::new("apiregistration.k8s.io/v1", "APIService", "apiservices");
+const NAMESPACE: &str = "kube-system";
+const PROBE_INTERVAL: Duration = Duration::from_millis(100);
+const PROBE_DEADLINE: Duration = Duration::from_secs(5);
+
+pub async fn ensure(tenant: &Tenant) -> anyhow::Result<()> {
+    let (identity, name) = (&tenant.shared.identity, service_name(&tenant.profile.uid));
+    let authentication = Key::new(NAMESPACE, "extension-apiserver-authentication");
+    let authentication = tenant.cluster.api.get(Kind::ConfigMap.resource(), &authentication).await?.unwrap_or_default();
+    let can_serve_metrics = tenant.endpoint.trust(identity, &authentication["data"])?;
+
+    // These come first: after a restore they may be another tenant's, and refuse every Service.
+    let client = json!({
+        "caBundle": BASE64_STANDARD.encode(&identity.authority),
+        "service": {"namespace": NAMESPACE, "name": name, "path": identity.webhook_path(&tenant.profile.uid)},
+    });
+    let own_name = Key::global(SYNCER);
+    put(tenant, &MUTATING, &own_name, json!({"webhooks": [service_webhook(&client, &name)]})).await?;
+    put(tenant, &VALIDATING, &own_name, json!({"webhooks": policy_webhooks(&client)})).await?;
+
+    // A Service makes the apiserver ask for this tenant by name, and needs no DNS if it names an address.
+    let service = json!({"spec": {"type": "ExternalName", "externalName": identity.address}});
+    put(tenant, Kind::Service.resource(), &Key::new(NAMESPACE, &name), service).await?;
+    for other in tenant.cluster.starting_with(Kind::Service, &Key::new(NAMESPACE, &service_name(""))) {
+        if other.key.name() != name && is_ours(&other.value()) {
+            tenant.cluster.delete(Kind::Service, &other, Deletion::default()).await?;
+        }
+    }
+
+    let metrics = json!({"spec": {
+        "group": METRICS_GROUP,
+        "version": "v1beta1",
+        "groupPriorityMinimum": 100,
+        "versionPriority": 100,
+        "caBundle": client["caBundle"],
+        "service": {"namespace": NAMESPACE, "name": name},
+    }});
+    let key = Key::global(&format!("v1beta1.{METRICS_GROUP}"));
+    let existing = tenant.cluster.api.get(&API_SERVICES, &key).await?;
+    // A tenant may run a metrics-server of its own.
+    let is_free =
+        existing.as_ref().is_none_or(|it| is_ours(it) && it["spec"]["service"]["name"].text().starts_with(SYNCER));
+    if can_serve_metrics && is_free {
+        replace(tenant, &API_SERVICES, existing, object(&API_SERVICES, &key, metrics)).await?;
+    }
+    Ok(())
+}
+
+async fn put(tenant: &Tenant, resource: &Resource, key: &Key, fields: Value) -> Result<(), ApiError> {
+    replace(tenant, resource, tenant.cluster.api.get(resource, key).await?, object(resource, key, fields)).await
+}
+
+async fn replace(
+    tenant: &Tenant,
+    resource: &Resource,
+    existing: Option<Value>,
+    mut desired: Value,
+) -> Result<(), ApiError> {
+    match existing {
+        None => tenant.cluster.api.create(resource, &desired).await.map(drop),
+        Some(existing) if contains(&existing, &desired) => Ok(()),
+        Some(existing) => {
+            desired.at("metadata").copy_from(&existing["metadata"], &["resourceVersion"]);
+            tenant.cluster.api.update(resource, &desired).await.map(drop)
+        }
+    }
+}
+
+fn webhook(name: &str, client: &Value, rules: &[(&str, &[&str], &[&str])], condition: &str) -> Value {
+    let rule = |(group, resources, operations): &(&str, &[&str], &[&str])| json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": resources, "operations": operations});
+    json!({
+        "name": format!("{name}.tenancy.x-k8s.io"),
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": client,
+        "rules": rules.iter().map(rule).collect::<Value>(),
+        "matchConditions": [{"name": "concerns-the-syncer", "expression": condition}],
+        "sideEffects": "NoneOnDryRun",
+        "failurePolicy": "Ignore",
+        "timeoutSeconds": 5,
+    })
+}
+
+const WRITES: &[&str] = &["CREATE", "UPDATE"];
+const SPEC_CHANGES: &str = "(request.operation == 'CREATE' || object.spec != oldObject.spec)";
+
+fn service_webhook(client: &Value, own_service: &str) -> Value {
+    let is_named = |namespace: &str, name: &str| {
+        format!("(request.namespace == '{namespace}' && has(object.metadata.name) && object.metadata.name == '{name}')")
+    };
+    let condition =
+        format!("{SPEC_CHANGES} && !{} && !{}", is_named("default", "kubernetes"), is_named(NAMESPACE, own_service));
+    let mut webhook = webhook("services", client, &[("", &["services"], WRITES)], &condition);
+    // Without it, a Service would get an address that leads nowhere, or to another tenant.
+    webhook.set("failurePolicy", "Fail");
+    webhook.set("reinvocationPolicy", "IfNeeded");
+    webhook.set("timeoutSeconds", 30);
+    webhook
+}
+
+fn policy_webhooks(client: &Value) -> Vec<Value> {
+    let specs: [(&str, &[&str], &[&str]); 4] = [
+        ("", &["pods", "pods/ephemeralcontainers", "pods/resize", "persistentvolumeclaims"], WRITES),
+        ("apps", &["daemonsets", "deployments", "statefulsets"], WRITES),
+        ("batch", &["cronjobs", "jobs"], WRITES),
+        ("networking.k8s.io", &["ingresses"], WRITES),
+    ];
+    let others: [(&str, &[&str], &[&str]); 3] = [
+        ("", &["namespaces"], &["CREATE"]),
+        ("", &["configmaps", "endpoints"], WRITES),
+        ("discovery.k8s.io", &["endpointslices"], WRITES),
+    ];
+    let controllers = [
+        "endpoint-controller",
+        "endpointslice-controller",
+        "endpointslicemirroring-controller",
+        "root-ca-cert-publisher",
+    ];
+    let mut users = controllers.map(|name| format!("system:serviceaccount:kube-system:{name}")).to_vec();
+    users.extend(["system:apiserver", "system:kube-controller-manager"].map(String::from));
+    let is_by_hand = format!("!(request.userInfo.username in {})", json!(users));
+    vec![webhook("policy", client, &specs, SPEC_CHANGES), webhook("objects.policy", client, &others, &is_by_hand)]
+}
+
+/// Waits until the apiserver has taken up the webhook, which a dry run shows.
+pub async fn await_webhook(tenant: &Tenant) -> anyhow::Result<()> {
+    let services = Kind::Service.resource();
+    let probe = json!({"metadata": {"name": PROBE}, "spec": {"type": "ExternalName", "externalName": "probe.invalid"}});
+    let (path, deadline) = (format!("{}?dryRun=All", services.collection(NAMESPACE)), Instant::now() + PROBE_DEADLINE);
+    loop {
+        let attempt = async {
+            let answer: Value =
+                serde_json::from_slice(&tenant.cluster.api.write(services, Method::POST, &path, &probe).await?)?;
+            ensure!(answer["metadata"]["labels"][PROBE] == "true", "it has not called it");
+            Ok(())
+        };
+        match attempt.await {
+            Err(_) if Instant::now() < deadline => tokio::time::sleep(PROBE_INTERVAL).await,
+            result => return result,
+        }
+    }
+}

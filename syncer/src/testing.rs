@@ -1,0 +1,47 @@
+//! What the unit tests share. Settings are the chart's own defaults.
+
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::{Value, json};
+
+use crate::cache::{Entry, Side};
+use crate::json::Json;
+use crate::kinds::Kind;
+use crate::settings::Settings;
+use crate::tenant::Profile;
+
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn entry(kind: Kind, object: &Value) -> Entry {
+    Entry::from_json(kind, Side::Tenant, object.to_string().as_bytes()).unwrap()
+}
+
+/// The default settings, with this merge patch.
+pub fn settings(changes: Value) -> Settings {
+    let mut values: Value = serde_saphyr::from_str(include_str!("../../deploy/chart/values.yaml")).unwrap();
+    let mut settings = json!({"image": "product", "gatedRuntimeClasses": ["kata"]});
+    settings.copy_from(
+        &values.unset("syncer"),
+        &["workers", "scanSeconds", "ingress", "nodeLabels", "dns", "policy", "tenants"],
+    );
+    json_patch::merge(&mut settings, &changes);
+    serde_json::from_value(settings).unwrap()
+}
+
+/// The tenant `default/red`, whose cluster key is `key`, under the default policy with this merge patch.
+pub fn profile(policy: Value) -> Profile {
+    profile_of("red", "key", policy)
+}
+
+/// The tenant with this name, whose UID is `NAME-uid`.
+pub fn profile_of(name: &str, cluster_key: &str, policy: Value) -> Profile {
+    let cluster = json!({
+        "metadata": {"namespace": "default", "name": name, "uid": format!("{name}-uid")},
+        "spec": {"clusterVersionName": "default", "opaqueMetaPrefixes": ["secret."], "transparentMetaPrefixes": ["up."]},
+        "status": {"clusterNamespace": cluster_key, "apiServer": {"service": "api", "clusterIP": "10.96.0.7"}},
+    });
+    let settings = settings(json!({"policy": policy}));
+    Profile::new(&serde_json::from_value(cluster).unwrap(), &settings, &"https://10.96.0.7:6443".parse().unwrap())
+        .unwrap()
+}
