@@ -1,13 +1,14 @@
 # docs/development.md explains each target.
 
-.PHONY: help demo test test-full bench lint
+.PHONY: help demo test test-full bench lint dist
 
 help:
 	@echo "make demo        boot the lab and show two tenants at work"
 	@echo "make test        every test but the slow ones"
 	@echo "make test-full   every test"
 	@echo "make bench       every benchmark, or ONLY=vn-agent|kata-routes|syncer|manager"
-	@echo "make lint        rustfmt, clippy and shellcheck"
+	@echo "make lint        rustfmt, clippy, shellcheck and ruff"
+	@echo "make dist        the archive of the programs and the packaged chart, in target/dist"
 
 demo:
 	@integration/demo
@@ -24,4 +25,9 @@ bench:
 lint:
 	cargo fmt --all --check
 	integration/lint-shell
+	integration/vn-agent/lint
 	cargo clippy --workspace --all-targets -- -D warnings
+
+dist:
+	cargo build --release --locked --workspace --bins
+	deploy/package "$${CARGO_TARGET_DIR:-target}/release" target/dist

@@ -28,7 +28,7 @@ tolerations: {{ toJson . }}
 {{- with $.Values.clusterVersion }}
 {{- if .enabled }}
 ---
-# The manager issues the Secrets mounted here, and adds the flags that differ between tenants (docs/tenants.md).
+# The manager issues the Secrets mounted here, and adds the flags that differ between tenants (docs/reference.md).
 apiVersion: tenancy.x-k8s.io/v1alpha1
 kind: ClusterVersion
 metadata:

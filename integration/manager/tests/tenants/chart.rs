@@ -31,24 +31,23 @@ fn a_mistyped_or_impossible_value_is_named() {
 /// The series that the daemons' pods declare.
 fn exported() -> Result<BTreeSet<String>, String> {
     let system = Cluster::super_cluster().within(SYSTEM_NAMESPACE);
-    let columns = r#"--output=jsonpath={range .items[*]}{.metadata.name}:{.spec.containers[0].ports[?(@.name=="admin")].containerPort} {end}"#;
     let mut names = BTreeSet::new();
-    for pod in system
-        .kubectl(&["get", "pods", "--selector=app.kubernetes.io/part-of=virtualcluster", columns])
-        .split_whitespace()
-    {
-        let text = system.try_kubectl(&[
-            "get",
-            "--raw",
-            &format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/pods/{pod}/proxy/metrics"),
-        ])?;
-        for (name, type_) in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')) {
-            let suffixes: &[&str] = match type_ {
-                "counter" => &["_total"],
-                "histogram" => &["_bucket", "_sum", "_count"],
-                _ => &[""],
-            };
-            names.extend(suffixes.iter().map(|suffix| format!("{name}{suffix}")));
+    for (daemon, port) in [("vc-manager", 8080), ("vc-syncer", 8080), ("vn-agent", 10551), ("kata-routes", 10561)] {
+        let pods = system.kubectl(&["get", "pods", &format!("--selector=app.kubernetes.io/name={daemon}"), "-oname"]);
+        for pod in pods.lines().map(|pod| format!("{}:{port}", pod.trim_start_matches("pod/"))) {
+            let text = system.try_kubectl(&[
+                "get",
+                "--raw",
+                &format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/pods/{pod}/proxy/metrics"),
+            ])?;
+            for (name, type_) in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')) {
+                let suffixes: &[&str] = match type_ {
+                    "counter" => &["_total"],
+                    "histogram" => &["_bucket", "_sum", "_count"],
+                    _ => &[""],
+                };
+                names.extend(suffixes.iter().map(|suffix| format!("{name}{suffix}")));
+            }
         }
     }
     Ok(names)

@@ -1,0 +1,50 @@
+groups:
+  - name: virtualcluster
+    rules:
+      - alert: VirtualClusterDaemonDown
+        expr: up{job=~"vc-manager|vc-syncer|vn-agent|kata-routes"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} at {{ $labels.instance }} does not answer. Run kubectl vc doctor."
+      - alert: VirtualClusterNoManager
+        expr: absent(vc_manager_leader == 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No vc-manager leads, so no tenant is created and no certificate renewed.
+      - alert: VirtualClusterTenantsNotSynced
+        expr: sum(vc_manager_tenants{phase=~"Running|Updating"}) > (sum(syncer_tenants) or vector(0))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No syncer serves some running tenants, so they get no new pods or Services. Run kubectl vc doctor -A.
+      - alert: VirtualClusterTenantNotReady
+        expr: sum by (phase) (vc_manager_tenants{ready="false", phase!="Paused"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} tenants in phase {{ $labels.phase }} are not ready. Run kubectl vc list -A -o wide."
+      - alert: VirtualClusterTenantOutdated
+        expr: sum(vc_manager_outdated_tenants) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: An upgrade or a certificate renewal does not finish. Run kubectl vc list -A -o wide.
+      - alert: VirtualClusterSyncerBacklog
+        expr: min_over_time(syncer_queued[10m]) > 1000
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} has had more than 1000 objects waiting for ten minutes. Add replicas or workers."
+      - alert: VirtualClusterAgentHandshakesFail
+        expr: rate(vn_agent_failed_handshakes_total[10m]) > 1
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "TLS handshakes with vn-agent at {{ $labels.instance }} keep failing."
+      - alert: VirtualClusterKataRoutesStale
+        expr: kata_routes_guests{state!="synced"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Kata guests at {{ $labels.instance }} are {{ $labels.state }}. Run kata-routes status there."
