@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use vc_tenancy::keys;
 
-use super::{Handler, Kind};
+use super::{Handler, Kind, tokens};
 use crate::api::{ApiError, Key, Resource, WatchEvent};
 use crate::cache::{Entry, Side};
 use crate::engine::{Next, Outcome};
@@ -109,6 +109,10 @@ fn translate(tenant: &Tenant, key: &Key, mut event: Value) -> Option<Value> {
     let name = kind.original_name(subject["name"].text())?.to_owned();
     let copy = tenant.copy_of(kind, &Key::new(key.namespace(), &name)).filter(|copy| subject["uid"] == *copy.uid)?;
     let uid = copy.origin.as_deref()?;
+    // The kubelet was quicker than the pod's tokens. If they can't be issued, the syncer says so itself.
+    if event["message"].text().contains(&tokens::secret_name(uid)) {
+        return None;
+    }
     if let Some((_, container)) = subject["fieldPath"].text().trim_end_matches('}').split_once('{') {
         let is_hidden =
             !copy.value()["metadata"]["annotations"][keys::CONTAINERS].text().split(',').any(|own| own == container);
