@@ -17,6 +17,7 @@ start_apiserver() {
   launch etcd node-1 etcd --data-dir /run/etcd --quota-backend-bytes 4000000000
   launch apiserver node-1 kube-apiserver --etcd-servers http://127.0.0.1:2379 \
     --advertise-address "$(node_ip node-1)" --service-cluster-ip-range "$SERVICE_CIDR" --allow-privileged \
+    --feature-gates HostnameOverride=true \
     --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction --client-ca-file "$PKI/ca.crt" \
     --tls-cert-file "$PKI/apiserver.crt" --tls-private-key-file "$PKI/apiserver.key" \
     --kubelet-certificate-authority "$PKI/ca.crt" --kubelet-preferred-address-types InternalIP \
@@ -47,6 +48,13 @@ start_controllers() {
     --leader-elect=false --kube-api-qps 500 --kube-api-burst 1000
   cat >"$LAB_DIR/Corefile" <<CONF
 .:53 {
+  bind $RESOLVER
+  hosts {
+    192.0.2.80 outside.example
+  }
+}
+.:53 {
+  bind $(node_ip node-1)
   kubernetes cluster.local in-addr.arpa {
     kubeconfig "$KUBECONFIG" $(kubectl config current-context)
   }

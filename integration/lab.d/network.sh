@@ -4,6 +4,8 @@
 
 # shellcheck disable=SC2034
 POD_CIDR=10.244.0.0/16 SERVICE_CIDR=10.96.0.0/16
+# The nodes' DNS resolver, a stand-in for the outside that knows one name.
+RESOLVER=10.99.0.53
 
 node_ip() { echo "10.99.0.${1#node-}"; }
 node_pod_cidr() { echo "10.244.${1#node-}.0/24"; }
@@ -19,6 +21,7 @@ configure_network() {
   echo 1 >/proc/sys/net/ipv4/ip_forward
   ip link add vpc-node link vpc type macvlan mode bridge
   ip address add "$(node_ip "$node")/24" dev eth0
+  [ "$node" != node-1 ] || ip address add $RESOLVER/24 dev eth0
   ip address add "$(node_vpc_ip "$node")/24" dev vpc-node
   for link in lo eth0 vpc vpc-node; do ip link set "$link" up; done
   # A dead end: a ClusterIP needs some route before it is translated.

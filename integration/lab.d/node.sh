@@ -40,6 +40,7 @@ start_kubelet() {
   local node=$1 folder=$LAB_DIR/$1
   issue_kubelet_certificate "$node"
   kubeadm_phase kubeconfig kubelet --kubeconfig-dir "$folder" --node-name "$node"
+  echo "nameserver $RESOLVER" >"$folder/resolv.conf"
   # The long cache times let a kubelet serve callers that it knows while a test has the apiserver stopped.
   cat >"$folder/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -53,13 +54,13 @@ authentication:
 authorization:
   mode: Webhook
   webhook: {cacheAuthorizedTTL: 1h, cacheUnauthorizedTTL: 2s}
-featureGates: {KubeletInUserNamespace: true}
+featureGates: {KubeletInUserNamespace: true, HostnameOverride: true}
 cgroupDriver: cgroupfs
 cgroupRoot: /$CGROUP/$node
 failSwapOn: false
 makeIPTablesUtilChains: false
 volumePluginDir: /run/volume-plugins
-resolvConf: ""
+resolvConf: $folder/resolv.conf
 clusterDNS: [$(node_ip node-1)]
 clusterDomain: cluster.local
 maxPods: 250

@@ -58,9 +58,7 @@ fn a_budget_holds_up_a_drain_until_the_operators_limit() {
     eventually_eq("the budget", "1", || site.real().field("pdb/drained", ".status.currentHealthy"));
 
     let cordon = Change::new(&["cordon", "node-2"], &["uncordon", "node-2"]);
-    // The real pods have no controller, but their originals have.
-    let mut drain =
-        site.real().command(&["drain", "node-2", "--pod-selector=app=drained", "--force", "--timeout=180s"]);
+    let mut drain = site.real().command(&["drain", "node-2", "--pod-selector=app=drained", "--timeout=180s"]);
     let output = drain.output().unwrap();
     let complaints = String::from_utf8_lossy(&output.stderr);
     assert_contains(&complaints, "would violate the pod's disruption budget");

@@ -24,6 +24,7 @@ use tokio_rustls::TlsAcceptor;
 async fn main() -> anyhow::Result<()> {
     let certificate = CertificateDer::from_pem_file("/tls/tls.crt")?;
     let key = PrivateKeyDer::from_pem_file("/tls/tls.key")?;
+    #[expect(deprecated, reason = "ring is the provider of the whole workspace")]
     let config = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()

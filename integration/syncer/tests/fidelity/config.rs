@@ -36,7 +36,7 @@ fn files_follow_late_arrival_edits_and_replacement(site: &Site) {
 }
 
 #[test]
-fn a_secret_is_in_the_super_cluster_only_while_it_is_used() {
+fn a_secret_is_copied_only_while_it_is_used() {
     let site = Site::in_tenant("alpha");
     let secrets =
         ["mounted", "pull", "unused"].map(|name| object("Secret", name, json!({"stringData": {"key": name}})));

@@ -42,16 +42,25 @@ fn budgets_hold_back_evictions(site: &Site) {
     }
     site.await_field("statefulset/db", ".status.readyReplicas", "2");
 
-    for (spec, allowed) in [
-        (json!({"maxUnavailable": 2}), "1"),
-        (json!({"maxUnavailable": 1}), "0"),
-        (json!({"maxUnavailable": "50%"}), "1"),
-        (json!({"minAvailable": "50%"}), "0"),
+    for (spec, needed_and_allowed) in [
+        (json!({"maxUnavailable": 2}), "1 1"),
+        (json!({"maxUnavailable": 1}), "2 0"),
+        (json!({"maxUnavailable": "50%"}), "1 1"),
+        (json!({"minAvailable": "50%"}), "2 0"),
     ] {
         site.apply(budget("db", spec));
-        eventually_eq("the budget", allowed, || site.real().field("pdb/db", ".status.disruptionsAllowed"));
+        let seen = || site.real().field("pdb/db", ".status['desiredHealthy', 'disruptionsAllowed']");
+        eventually_eq("the budget", needed_and_allowed, seen);
     }
     assert_contains(&site.evict("db-0").unwrap_err(), "disruption budget");
     site.kubectl(&["delete", "pdb/db"]);
     eventually("the eviction", || site.evict("db-0"));
+
+    // Without a controller there is no number to take a share of, and Kubernetes then evicts nothing.
+    site.apply(pod("bare", IDLE, json!({})));
+    site.ready("bare");
+    site.apply(budget("bare", json!({"maxUnavailable": "100%"})));
+    site.await_field("pdb/bare", ".status.currentHealthy", "1");
+    eventually_eq("the budget", "1", || site.real().field("pdb/bare", ".status.currentHealthy"));
+    assert_contains(&site.evict("bare").unwrap_err(), "disruption budget");
 }

@@ -20,6 +20,7 @@ fn a_subdomain_names_the_pod(site: &Site) {
             json!({"metadata": labels, "spec": {
             "hostname": "one", "subdomain": "herd", "hostAliases": aliases, "securityContext": strict}}),
         ),
+        web("dotted.name", json!({"spec": {"subdomain": "other"}})),
         web(
             "long",
             json!({"metadata": labels, "spec": {"hostname": "two", "subdomain": "herd", "setHostnameAsFQDN": true}}),
@@ -38,6 +39,7 @@ fn a_subdomain_names_the_pod(site: &Site) {
     assert_eq!(site.shell("short", "hostname -i"), status["podIP"]);
     assert_eq!(site.shell("short", "awk '/alias/ {print $1}' /etc/hosts | tail -n 1"), "192.0.2.1");
     assert_eq!(site.shell("long", "echo $(hostname) $(hostname -f)"), format!("two.{domain} two.{domain}"));
+    site.await_output("dotted.name", "hostname -f", &format!("dotted.name.other.{}.svc.cluster.local", site.name()));
     site.await_page("short", "two.herd:8080", "long");
     site.await_page("long", &format!("one.{domain}:8080"), "short");
     site.await_output("long", &format!("nslookup -type=a {domain} | grep -c '^Name:'"), "2");
@@ -62,8 +64,7 @@ fn every_policy_gives_its_resolver(site: &Site) {
     site.await_output("first", &format!("{lookup} | awk '/^Address/ {{found = $2}} END {{print found}}'"), &apiserver);
 
     assert_eq!(site.shell("none", RESOLV_CONF), "search own.example\nnameserver 192.0.2.53\noptions ndots:3");
-    // What a kubelet without a resolv.conf gives.
-    assert_eq!(site.shell("node", RESOLV_CONF), "search .\nnameserver 127.0.0.1");
+    assert_eq!(site.shell("node", RESOLV_CONF), "nameserver 10.99.0.53");
 }
 
 #[test]
@@ -77,6 +78,7 @@ fn a_tenant_chooses_its_domain_and_may_bring_its_own_dns() {
     site.ready("web");
     assert_eq!(site.shell("web", "hostname -f"), format!("web.herd.{}.svc.corp.example", site.name()));
     site.await_page("web", &format!("herd.{}.svc.corp.example:8080", site.name()), "web");
+    site.await_output("web", "nslookup -type=a outside.example | grep -c 192.0.2.80", "1");
 
     let off = json!({"spec": {"dns": {"enabled": false}}}).to_string();
     Cluster::super_cluster().kubectl(&["patch", "virtualcluster/corp", "--type=merge", "--patch", &off]);

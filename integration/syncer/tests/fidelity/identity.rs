@@ -19,10 +19,13 @@ fn bearer(cluster: &Cluster, token: &str) -> String {
 }
 
 fn a_token_is_its_clusters_and_ends_with_its_pod(site: &Site) {
+    let sources = json!([{"serviceAccountToken": {"path": "token"}}]);
+    let private = json!([{"name": "private", "projected": {"defaultMode": 0o400, "sources": sources}}]);
+    let bare = json!({"automountServiceAccountToken": false, "securityContext": {"runAsUser": 1234}});
     site.apply(list([
         object("ServiceAccount", "robot", json!({})),
         pod("robot", IDLE, json!({"spec": {"serviceAccountName": "robot"}})),
-        pod("bare", IDLE, json!({"spec": {"automountServiceAccountToken": false}})),
+        pod_with_volumes("bare", private, json!({}), json!({"spec": bare})),
     ]));
     let uid = site.ready("robot")["metadata"]["uid"].take();
     let read = |file: &str| site.shell("robot", &format!("cat {ACCOUNT}/{file}"));
@@ -37,8 +40,9 @@ fn a_token_is_its_clusters_and_ends_with_its_pod(site: &Site) {
 
     site.ready("bare");
     assert_eq!(site.shell("bare", "ls /var/run/secrets 2>/dev/null || echo nothing"), "nothing");
+    assert_eq!(claims(&site.shell("bare", "cat /private/token"))["kubernetes.io"]["pod"]["name"], "bare");
 
-    site.kubectl(&["delete", "pod/robot"]);
+    site.kubectl(&["delete", "pods", "--all"]);
     eventually_eq("the token to end", "", || bearer(site, &token));
     eventually_eq("no Secret to stay", "", || site.real().kubectl(&["get", "secrets", "--output=name"]));
 }

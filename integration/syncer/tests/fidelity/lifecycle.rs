@@ -82,11 +82,17 @@ fn deletion_is_graceful(site: &Site) {
         await_log(name, "up\nstopping");
     }
 
-    site.kubectl(&["delete", "pod/hurried", "--grace-period=1", "--timeout=180s"]);
-    assert!(!site.real().exists("pod/hurried"));
-
+    // A kubelet that is already stopping a container keeps to the first period, so the pod does not end by itself.
+    site.kubectl(&["delete", "pod/hurried", "--grace-period=300", "--wait=false"]);
+    eventually_eq("the shorter period", "300", || {
+        site.real().field("pod/hurried", ".metadata.deletionGracePeriodSeconds")
+    });
     // The container may end before exec has returned.
-    let _ = site.exec("held", "touch /tmp/go");
+    let release = |pod: &str| drop(site.exec(pod, "touch /tmp/go"));
+    release("hurried");
+    site.await_gone("pod/hurried");
+
+    release("held");
     site.await_field("pod/held", ".status.containerStatuses[0].state.terminated.exitCode", "3");
     site.await_field("pod/held", ".status.phase", "Failed");
     site.patch("pod/held", json!({"metadata": {"finalizers": null}}));

@@ -8,6 +8,7 @@ mod extensions;
 mod helm;
 mod identity;
 mod lifecycle;
+mod metadata;
 mod metrics;
 mod nodes;
 mod scheduling;

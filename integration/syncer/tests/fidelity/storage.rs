@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 use syncer_integration::manifest::{claim, claim_spec, list, object, pod_with_volumes};
-use syncer_integration::{Site, Temporary, like_kubernetes};
-use vc_harness::{Cluster, Run, eventually_eq, lab};
+use syncer_integration::{Site, Temporary, assert_contains, like_kubernetes};
+use vc_harness::{Cluster, Run, Tenant, eventually_eq, lab};
 
 like_kubernetes!(a_claim_waits_for_its_pod_grows_and_starts_afresh, an_ephemeral_volume_lives_as_long_as_its_pod);
 
@@ -94,7 +94,10 @@ fn only_public_classes_come_up_and_the_tenants_own_objects_stay() {
 
     site.apply(claim("data", json!({"storageClassName": "fidelity-public"})));
     let volume = bound_volume(&site, "pvc/data");
-    assert!(!Site::in_tenant("beta").exists(&volume));
+    assert!(!Tenant::shared("beta").exists(&volume));
+    // If this were taken and then undone, the tenant would delete a claim in the belief that its data stays.
+    let retain = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}).to_string();
+    assert_contains(&site.command(&["patch", &volume, "--patch", &retain]).fails(), "only the operator");
 
     drop(namesake);
     host.apply(class("fidelity-public", "false"));
