@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
+use serde::Serialize;
 
 /// Prints whole lines. A reader that has seen enough, such as `head`, is no error.
 pub fn print(text: &str) -> anyhow::Result<()> {
@@ -15,6 +16,11 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 /// Messages quote what tenants wrote, which must not steer the operator's terminal.
 pub fn printable(text: &str) -> String {
     text.replace(|character: char| character.is_control() && !matches!(character, '\n' | '\t'), "\u{fffd}")
+}
+
+/// With each value on its key's line, as kubectl writes it and scripts expect.
+pub fn yaml(value: &impl Serialize) -> anyhow::Result<String> {
+    Ok(serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false })?)
 }
 
 /// Columns as kubectl aligns them.

@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow, ensure};
 use kube::config::Kubeconfig;
 use tempfile::NamedTempFile;
 
-use crate::output::print;
+use crate::output::{print, yaml};
 
 pub struct PrivateFile(PathBuf);
 
@@ -53,10 +53,10 @@ impl Destination {
     }
 
     pub fn write(&self, kubeconfig: &Kubeconfig) -> anyhow::Result<()> {
-        let yaml = serde_saphyr::to_string(kubeconfig)?;
+        let text = yaml(kubeconfig)?;
         match self {
-            Self::StandardOutput => print(&yaml),
-            Self::File(file) => file.write(&yaml),
+            Self::StandardOutput => print(&text),
+            Self::File(file) => file.write(&text),
         }
     }
 }

@@ -14,6 +14,7 @@ use tempfile::NamedTempFile;
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::output::yaml;
 use crate::super_cluster::Target;
 
 /// Without `words` the program is the user's shell.
@@ -29,7 +30,7 @@ pub async fn run(
     let mut file = std::fs::create_dir_all(folder)
         .and_then(|()| NamedTempFile::with_suffix_in(".kubeconfig", folder))
         .with_context(|| format!("can't write to {}", folder.display()))?;
-    file.write_all(serde_saphyr::to_string(kubeconfig)?.as_bytes())?;
+    file.write_all(yaml(kubeconfig)?.as_bytes())?;
 
     let shell = env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
     let (program, args) = words.split_first().unwrap_or((&shell, &[]));

@@ -49,7 +49,7 @@ fn life(text: &str) -> anyhow::Result<Duration> {
 impl UserOptions {
     /// Puts `user` in the admin's place.
     pub async fn issue(&self, user: &str, tenant: Client, kubeconfig: &mut Kubeconfig) -> anyhow::Result<()> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let certificate = self.certify(user, &key, tenant.clone()).await?;
         if let Some(role) = &self.cluster_role {
             bind(tenant, user, role).await?;

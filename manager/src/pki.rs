@@ -10,13 +10,13 @@ use base64::engine::general_purpose::STANDARD;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use rcgen::KeyPair;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 use time::{Duration, OffsetDateTime};
 use vc_tenancy::{ADMIN_KUBECONFIG, Pin, names};
 
+use self::authority::new_key;
 pub use self::authority::{AUTHORITY_DAYS, Authority, Subject, Usage};
 use self::table::Recipe;
 pub use self::table::{KUBELET_CLIENT, VN_AGENT_CA, recipes};
@@ -70,14 +70,14 @@ fn is_current(secret: &Secret, hash: &str, now: OffsetDateTime) -> bool {
 fn make(name: &str, recipe: &Recipe, secrets: &Secrets, now: OffsetDateTime) -> Result<Secret, Halt> {
     let issue = |leaf: &table::Leaf| {
         let issuer = secrets.get(leaf.issuer).ok_or_else(|| Halt::Failed(format!("no Secret {}", leaf.issuer)))?;
-        let (issuer, key) = (Authority::from_secret(issuer)?, KeyPair::generate()?);
+        let (issuer, key) = (Authority::from_secret(issuer)?, new_key()?);
         let certificate = issuer.sign(&leaf.subject, &key, now, Duration::days(leaf.days))?;
         Ok::<_, Halt>((certificate, key.serialize_pem(), issuer.certificate))
     };
     Ok(match recipe {
         Recipe::Authority(common_name) => Authority::generate(name, common_name, now)?,
         Recipe::TokenKey => {
-            let key = KeyPair::generate()?;
+            let key = new_key()?;
             secret(name, [(CERTIFICATE, key.public_key_pem()), (KEY, key.serialize_pem())])
         }
         Recipe::Trust(certificate) => secret(name, [(TRUST, certificate.clone())]),
@@ -105,7 +105,9 @@ pub fn kubeconfig(cluster: &str, access: Value, user: &str, identity: Value) -> 
         "contexts": [{"name": "default", "context": {"cluster": cluster, "user": user}}],
         "current-context": "default",
     });
-    serde_saphyr::to_string(&kubeconfig).map_err(|error| Halt::Failed(format!("can't write a kubeconfig: {error}")))
+    // Scripts expect each value on its key's line.
+    serde_saphyr::to_string_with_options(&kubeconfig, serde_saphyr::ser_options! { prefer_block_scalars: false })
+        .map_err(|error| Halt::Failed(format!("can't write a kubeconfig: {error}")))
 }
 
 pub fn secret<const N: usize>(name: &str, files: [(&str, String); N]) -> Secret {

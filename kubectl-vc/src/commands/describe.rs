@@ -7,7 +7,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use vc_tenancy::VirtualCluster;
 
-use crate::output::{columns, print};
+use crate::output::{columns, print, yaml};
 use crate::super_cluster::{Explain, SuperCluster, is_ready};
 
 #[derive(Args)]
@@ -30,7 +30,7 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
     vc.metadata.managed_fields = None;
     match options.output {
         Some(Format::Json) => return print(&serde_json::to_string_pretty(&vc)?),
-        Some(Format::Yaml) => return print(&serde_saphyr::to_string(&vc)?),
+        Some(Format::Yaml) => return print(&yaml(&vc)?),
         None => {}
     }
     let mut sections = vec![summary(&vc), conditions(&vc)];

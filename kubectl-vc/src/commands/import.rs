@@ -15,7 +15,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use vc_tenancy::{VirtualCluster, names};
 
-use crate::output::print;
+use crate::output::{print, yaml};
 use crate::super_cluster::{Explain, Installation, SuperCluster, applying};
 use crate::wait::WaitOptions;
 
@@ -79,7 +79,7 @@ fn current_context(path: &Path) -> anyhow::Result<String> {
         config.contexts.first().and_then(|named| named.context.clone()).context("it has no current context")?;
     config.clusters.retain(|named| named.name == context.cluster);
     config.auth_infos.retain(|named| Some(&named.name) == context.user.as_ref());
-    Ok(serde_saphyr::to_string(&config)?)
+    yaml(&config)
 }
 
 /// The Secret, and the Role and RoleBinding that let the manager read it. They go with their VirtualCluster.

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use vc_tenancy::{READY, VirtualCluster};
 
-use crate::output::{columns, print};
+use crate::output::{columns, print, yaml};
 use crate::super_cluster::SuperCluster;
 
 #[derive(Args)]
@@ -39,7 +39,7 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
     let list = || json!({"apiVersion": "v1", "kind": "List", "items": tenants});
     let text = match options.output {
         Some(Format::Json) => serde_json::to_string_pretty(&list())?,
-        Some(Format::Yaml) => serde_saphyr::to_string(&list())?,
+        Some(Format::Yaml) => yaml(&list())?,
         _ if tenants.is_empty() => {
             eprintln!("No tenants found{}.", namespace.map(|name| format!(" in namespace {name}")).unwrap_or_default());
             return Ok(());

@@ -47,7 +47,7 @@ impl Authority {
         let mut params = parameters(common_name, now, Duration::days(AUTHORITY_DAYS))?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(secret(secret_name, [(CERTIFICATE, params.self_signed(&key)?.pem()), (KEY, key.serialize_pem())]))
     }
 
@@ -83,6 +83,10 @@ impl Authority {
         };
         Ok(params.signed_by(key, &self.issuer)?.pem())
     }
+}
+
+pub fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn parameters(common_name: &str, now: OffsetDateTime, life: Duration) -> Result<CertificateParams, Halt> {

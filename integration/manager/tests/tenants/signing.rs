@@ -15,7 +15,7 @@ fn request(cluster: &Cluster, signer: &str, usage: &str) -> String {
         .args("req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout - -subj /CN=jane".split(' '))
         .args(["-addext", &format!("subjectAltName=IP:{}", lab::NODES[0].address)])
         .succeeds();
-    let pem = &pem[pem.find("-----BEGIN CERTIFICATE REQUEST").unwrap()..];
+    let pem = &pem[pem.find("-----BEGIN CERTIFICATE REQUEST").expect("a request")..];
     let manifest = json!({
         "apiVersion": "certificates.k8s.io/v1",
         "kind": "CertificateSigningRequest",
