@@ -79,7 +79,7 @@ async fn obtain(requests: &Api<CertificateSigningRequest>, life: Duration) -> Ar
 }
 
 async fn request(requests: &Api<CertificateSigningRequest>, life: Duration) -> anyhow::Result<Arc<CertifiedKey>> {
-    let key = rcgen::KeyPair::generate()?;
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
     // The signer fills in the node's addresses.
     let spec = CertificateSigningRequestSpec {
         request: ByteString(rcgen::CertificateParams::default().serialize_request(&key)?.pem()?.into_bytes()),

@@ -3,6 +3,8 @@
 
 mod agent;
 mod caller;
+pub mod clients;
+pub mod installed;
 mod kubelet;
 mod pki;
 mod process;

@@ -26,6 +26,11 @@ pub fn roots(pem: &str) -> RootCertStore {
     roots
 }
 
+/// The kind that vc-manager issues.
+fn key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("a key")
+}
+
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 /// A certificate and its key, as PEM.
@@ -39,7 +44,7 @@ impl Authority {
     pub fn generate() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().expect("a key")).expect("a CA"))
+        Self(CertifiedIssuer::self_signed(params, key()).expect("a CA"))
     }
 
     pub fn pem(&self) -> String {
@@ -48,7 +53,7 @@ impl Authority {
 
     /// Good for a client, and for a server on loopback.
     pub fn issue(&self, common_name: &str) -> Identity {
-        let key = KeyPair::generate().expect("a key");
+        let key = key();
         let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).expect("an address");
         params.distinguished_name.push(DnType::CommonName, common_name);
         Identity {

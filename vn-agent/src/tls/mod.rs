@@ -1,6 +1,8 @@
 //! TLS towards tenants and towards the upstream.
 
 mod stream;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
