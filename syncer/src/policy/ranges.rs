@@ -20,7 +20,20 @@ impl From<&IpNet> for Block {
     }
 }
 
+/// Go reads `::ffff:10.0.0.0/104` as `10.0.0.0/8`, so to most network plugins it is no part of `::/0`.
+fn canonical(range: IpNet) -> IpNet {
+    let as_v4 = match (range.network().to_canonical(), range.prefix_len().checked_sub(96)) {
+        (address @ IpAddr::V4(_), Some(bits)) => IpNet::new(address, bits).ok(),
+        _ => None,
+    };
+    as_v4.unwrap_or(range)
+}
+
 impl Block {
+    pub fn canonical(self) -> Self {
+        Self { cidr: canonical(self.cidr), except: self.except.into_iter().map(canonical).collect() }
+    }
+
     pub fn contains(&self, address: IpAddr) -> bool {
         self.cidr.contains(&address) && !self.except.iter().any(|range| range.contains(&address))
     }

@@ -123,7 +123,7 @@ fn policy_webhooks(client: &Value) -> Vec<Value> {
         ("", &["pods", "pods/ephemeralcontainers", "pods/resize", "persistentvolumeclaims"], WRITES),
         ("apps", &["daemonsets", "deployments", "statefulsets"], WRITES),
         ("batch", &["cronjobs", "jobs"], WRITES),
-        ("networking.k8s.io", &["ingresses"], WRITES),
+        ("networking.k8s.io", &["ingresses", "networkpolicies"], WRITES),
     ];
     let others: [(&str, &[&str], &[&str]); 3] = [
         ("", &["namespaces"], &["CREATE"]),

@@ -5,6 +5,10 @@
 //! of that policy is cut down to the boundary.
 
 mod boundary;
+#[cfg(test)]
+mod evaluator;
+#[cfg(test)]
+mod properties;
 mod rules;
 
 use serde_json::{Value, json};
@@ -19,6 +23,7 @@ use crate::tenant::Tenant;
 pub static HANDLER: Handler = Handler {
     reserved: Some(boundary::PREFIX),
     wake,
+    check: |_, policy| rules::check(&policy["spec"]),
     ..Handler::down(Resource::new("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"), |tenant, key| {
         Box::pin(reconcile(tenant, key))
     })
@@ -38,6 +43,7 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
     let pair = Pair::load(tenant, Kind::NetworkPolicy, key);
     let Some(original) = pair.current_original(Deletion::default()).await? else { return Ok(Next::Rest) };
     let policy = original.value();
+    rules::check(&policy["spec"])?;
     let mut desired = pair.blank_copy(&policy);
     desired.set("spec", rules::translate(&tenant.profile, &policy["spec"]));
     // A rule without peers grows when they are spelled out.

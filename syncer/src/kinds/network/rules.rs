@@ -7,7 +7,22 @@ use super::boundary::{self, Direction, ip_peer};
 use crate::json::{Json, Strings, selects};
 use crate::metadata::namespace_selector;
 use crate::policy::ranges::Block;
+use crate::policy::{Refusal, refuse};
 use crate::tenant::Profile;
+
+/// A rule of two bytes becomes one of several hundred.
+const MAX_ENTRIES: usize = 1000;
+
+pub fn check(spec: &Value) -> Result<(), Refusal> {
+    let entries = Direction::BOTH
+        .map(Direction::names)
+        .into_iter()
+        .flat_map(|(_, rules, peers)| spec[rules].items().iter().map(move |rule| rule[peers].items().len().max(1)));
+    if entries.sum::<usize>() > MAX_ENTRIES {
+        refuse!("a NetworkPolicy can have at most {MAX_ENTRIES} peers, and a rule without any counts as one");
+    }
+    Ok(())
+}
 
 fn directions(spec: &Value) -> impl Iterator<Item = Direction> {
     Direction::BOTH
@@ -51,7 +66,8 @@ pub fn within_boundary(profile: &Profile, direction: Direction, rule: &Value) ->
     };
     let selectors =
         peers.iter().filter(|peer| peer["ipBlock"].is_null()).filter_map(|peer| selector_peer(profile, peer));
-    let blocks: Vec<Block> = peers.iter().filter_map(|peer| Block::deserialize(&peer["ipBlock"]).ok()).collect();
+    let blocks: Vec<Block> =
+        peers.iter().filter_map(|peer| Block::deserialize(&peer["ipBlock"]).ok()).map(Block::canonical).collect();
     let mut allowed: Vec<Value> = selectors.collect();
     if !network.isolated {
         allowed.extend(blocks.into_iter().map(ip_peer));

@@ -1,0 +1,104 @@
+//! What NetworkPolicies mean, after the API reference. It shares no code with the translation that it judges.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use crate::json::Json;
+
+pub struct Network {
+    /// The labels of each namespace.
+    pub namespaces: BTreeMap<String, Value>,
+    /// Each policy's namespace and spec.
+    pub policies: Vec<(String, Value)>,
+    /// Whether an `ipBlock` matches the addresses of pods, on which network plugins differ.
+    pub blocks_match_pods: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub address: IpAddr,
+    /// The namespace and labels of a pod.
+    pub pod: Option<(String, Value)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Port {
+    pub protocol: &'static str,
+    pub number: u16,
+    /// What the destination's container calls it.
+    pub name: &'static str,
+}
+
+impl Network {
+    pub fn allows(&self, from: &Host, to: &Host, port: Port) -> bool {
+        self.lets(from, ("Egress", "egress", "to"), to, port)
+            && self.lets(to, ("Ingress", "ingress", "from"), from, port)
+    }
+
+    fn lets(&self, subject: &Host, (direction, rules, peers): (&str, &str, &str), other: &Host, port: Port) -> bool {
+        let Some((namespace, labels)) = &subject.pod else { return true };
+        let applies = |(home, spec): &&(String, Value)| {
+            home == namespace
+                && matches(&spec["podSelector"], labels)
+                && spec["policyTypes"].items().iter().any(|listed| listed == direction)
+        };
+        let mut policies = self.policies.iter().filter(applies).peekable();
+        policies.peek().is_none()
+            || policies.flat_map(|(_, spec)| spec[rules].items()).any(|rule| {
+                is_empty_or_any(&rule["ports"], |range| covers(range, port))
+                    && is_empty_or_any(&rule[peers], |peer| self.is_peer(namespace, peer, other))
+            })
+    }
+
+    fn is_peer(&self, home: &str, peer: &Value, host: &Host) -> bool {
+        let block = &peer["ipBlock"];
+        if !block.is_null() {
+            let holds = |range: &Value| parse(range.text()).contains(&host.address);
+            let is_visible = host.pod.is_none() || self.blocks_match_pods;
+            return is_visible && holds(&block["cidr"]) && !block["except"].items().iter().any(holds);
+        }
+        let Some((namespace, labels)) = &host.pod else { return false };
+        let is_in_scope = match &peer["namespaceSelector"] {
+            Value::Null => namespace == home,
+            selector => matches(selector, &self.namespaces[namespace]),
+        };
+        is_in_scope && matches(&peer["podSelector"], labels)
+    }
+}
+
+/// As Go does, in which most network plugins are written: `::ffff:10.0.0.0/104` is `10.0.0.0/8`.
+fn parse(range: &str) -> IpNet {
+    let range: IpNet = range.parse().unwrap();
+    let address = range.network().to_canonical();
+    IpNet::new(address, range.prefix_len() - if address == range.network() { 0 } else { 96 }).unwrap()
+}
+
+fn is_empty_or_any(list: &Value, holds: impl Fn(&Value) -> bool) -> bool {
+    list.items().is_empty() || list.items().iter().any(holds)
+}
+
+fn covers(range: &Value, port: Port) -> bool {
+    let is_port = match (&range["port"], range["port"].as_u64()) {
+        (_, Some(first)) => (first..=range["endPort"].as_u64().unwrap_or(first)).contains(&port.number.into()),
+        (name, None) => name.is_null() || name == port.name,
+    };
+    is_port && range["protocol"].as_str().unwrap_or("TCP") == port.protocol
+}
+
+fn matches(selector: &Value, labels: &Value) -> bool {
+    let holds = |expression: &Value| {
+        let value = &labels[expression["key"].text()];
+        match expression["operator"].text() {
+            "In" => expression["values"].items().contains(value),
+            "NotIn" => !expression["values"].items().contains(value),
+            "Exists" => !value.is_null(),
+            "DoesNotExist" => value.is_null(),
+            other => panic!("there is no operator {other:?}"),
+        }
+    };
+    selector["matchLabels"].strings().iter().all(|(key, value)| labels[key] == **value)
+        && selector["matchExpressions"].items().iter().all(holds)
+}

@@ -1,0 +1,287 @@
+//! What the translated policies allow, judged by the evaluator in a super cluster with two tenants.
+
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+use serde_json::{Value, json};
+
+use super::evaluator::{Host, Network, Port};
+use super::{boundary, rules};
+use crate::api::Key;
+use crate::json::Json;
+use crate::kinds::{namespace, pod};
+use crate::tenant::Profile;
+use crate::testing::{profile_of, seeded};
+
+const NAMESPACES: [&str; 2] = ["a", "b"];
+/// Plain, blocked and opaque keys, and those by which the boundary tells pods and tenants apart.
+const KEYS: [&str; 7] = [
+    "app",
+    "node.kubernetes.io/role",
+    "secret.tier",
+    "component-name",
+    "kubernetes.io/metadata.name",
+    "tenancy.x-k8s.io/tenant",
+    "tenancy.x-k8s.io/isolated-egress",
+];
+const VALUES: [&str; 5] = ["a", "apiserver", "blue-uid", "red-uid", "vc-system"];
+const RANGES: [&str; 10] = [
+    "0.0.0.0/0",
+    "0.0.0.0/1",
+    "10.0.0.0/8",
+    "10.244.0.0/16",
+    "10.50.0.0/15",
+    "169.254.0.0/16",
+    "192.0.2.0/24",
+    "::/0",
+    "fd00::/8",
+    "::ffff:10.0.0.0/104",
+];
+const PORTS: [Port; 6] = [
+    Port { protocol: "TCP", number: 80, name: "http" },
+    Port { protocol: "TCP", number: 53, name: "" },
+    Port { protocol: "UDP", number: 53, name: "" },
+    Port { protocol: "TCP", number: 2379, name: "" },
+    Port { protocol: "TCP", number: 6443, name: "" },
+    Port { protocol: "TCP", number: 10550, name: "" },
+];
+const NONE: [u16; 0] = [];
+const OUTSIDE: [&str; 4] = ["192.0.2.7", "8.8.8.8", "2001:db8::1", "10.50.0.1"];
+const RESOLVER: &str = "10.0.0.2";
+/// A node, which also runs the super apiserver; a cloud's metadata; and a private IPv6 host.
+const INSIDE: [&str; 3] = ["10.99.0.1", "169.254.169.254", "fd00::1"];
+
+/// A tenant's namespaces, pods and policies, as it sees them.
+#[derive(Clone, Debug)]
+struct Cluster {
+    namespace_labels: [Value; 2],
+    pods: Vec<(&'static str, Value)>,
+    policies: Vec<(&'static str, Value)>,
+}
+
+fn labels() -> impl Strategy<Value = Value> {
+    prop::collection::btree_map(select(&KEYS), select(&VALUES), 0..5).prop_map(|labels| json!(labels))
+}
+
+fn selector() -> impl Strategy<Value = Value> {
+    let expression = (select(&KEYS), select(&["In", "NotIn", "Exists", "DoesNotExist"]), subsequence(&VALUES, 1..4));
+    prop_oneof![
+        2 => Just(json!({})),
+        1 => (select(&KEYS), select(&VALUES)).prop_map(|(key, value)| json!({"matchLabels": {key: value}})),
+        3 => expression.prop_map(|(key, operator, values)| {
+            json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]})
+        }),
+    ]
+}
+
+fn peer() -> impl Strategy<Value = Value> {
+    prop_oneof![
+        selector().prop_map(|pods| json!({"podSelector": pods})),
+        selector().prop_map(|namespaces| json!({"namespaceSelector": namespaces})),
+        (selector(), selector()).prop_map(|(pods, spaces)| json!({"podSelector": pods, "namespaceSelector": spaces})),
+        (select(&RANGES), subsequence(&RANGES[1..9], 0..3))
+            .prop_map(|(cidr, except)| json!({"ipBlock": {"cidr": cidr, "except": except}})),
+    ]
+}
+
+fn policy() -> impl Strategy<Value = Value> {
+    let ports = vec![
+        json!({"port": 80}),
+        json!({"port": "http"}),
+        json!({"protocol": "UDP"}),
+        json!({"protocol": "TCP", "port": 50, "endPort": 3000}),
+    ];
+    let rules = |field: &'static str| {
+        let rule = (prop::collection::vec(peer(), 0..3), subsequence(ports.clone(), 0..3));
+        prop::collection::vec(rule.prop_map(move |(peers, ports)| json!({field: peers, "ports": ports})), 0..3)
+    };
+    (selector(), subsequence(&["Ingress", "Egress"], 1..=2), rules("from"), rules("to")).prop_map(
+        |(pods, types, ingress, egress)| json!({"podSelector": pods, "policyTypes": types, "ingress": ingress, "egress": egress}),
+    )
+}
+
+fn cluster() -> impl Strategy<Value = Cluster> {
+    let pods = prop::collection::vec((select(&NAMESPACES), labels()), 3);
+    ([labels(), labels()], pods, prop::collection::vec((select(&NAMESPACES), policy()), 0..4))
+        .prop_map(|(namespace_labels, pods, policies)| Cluster { namespace_labels, pods, policies })
+}
+
+fn host(address: &str) -> Host {
+    Host { address: address.parse().unwrap(), pod: None }
+}
+
+fn tenant(name: &str) -> Profile {
+    let network = json!({
+        "allowedRanges": ["10.50.0.0/16"],
+        "resolvers": [format!("{RESOLVER}/32")],
+        "ingressNamespaces": ["gateway"],
+        "controlPlaneRanges": ["8.8.8.8/32"],
+    });
+    profile_of(name, name, json!({"network": network}))
+}
+
+/// The super cluster.
+struct Shared {
+    network: Network,
+    pods: u8,
+}
+
+/// A tenant's pods in the super cluster.
+struct Placed {
+    pods: Vec<Host>,
+    api_server: Host,
+    etcd: Host,
+}
+
+impl Shared {
+    fn new(blocks_match_pods: bool) -> Self {
+        Self { network: Network { namespaces: BTreeMap::new(), policies: Vec::new(), blocks_match_pods }, pods: 0 }
+    }
+
+    fn pod(&mut self, namespace: &str, labels: Value) -> Host {
+        let namespace_labels = self.network.namespaces.entry(namespace.into()).or_default();
+        namespace_labels.set("kubernetes.io/metadata.name", namespace);
+        self.pods += 1;
+        Host { address: [10, 244, 0, self.pods].into(), pod: Some((namespace.into(), labels)) }
+    }
+
+    /// Does with the real translators what the syncer does.
+    fn place(&mut self, profile: &Profile, cluster: &Cluster) -> Placed {
+        let policies = &mut self.network.policies;
+        for (name, labels) in NAMESPACES.iter().zip(&cluster.namespace_labels) {
+            let (target, original) =
+                (profile.super_namespace(name), json!({"metadata": {"name": name, "labels": labels}}));
+            let copy = namespace::translate(profile, &Key::global(&target), &original);
+            self.network.namespaces.insert(target.clone(), copy["metadata"]["labels"].clone());
+            policies.extend(boundary::around_pods(profile).map(|spec| (target.clone(), spec)));
+        }
+        let root = &profile.cluster_key;
+        policies.extend(boundary::around_control_plane(profile, "vc-system").map(|spec| (root.clone(), spec)));
+        let copies = cluster
+            .policies
+            .iter()
+            .map(|(home, spec)| (profile.super_namespace(home), rules::translate(profile, spec)));
+        policies.extend(copies);
+
+        let pods = cluster.pods.iter().map(|(namespace, labels)| {
+            let own = cluster.policies.iter().filter(|(home, _)| home == namespace);
+            let isolation =
+                rules::isolation_labels(&Vec::from_iter(own.map(|(_, spec)| spec.clone())), &labels.strings());
+            let target = Key::new(&profile.super_namespace(namespace), "p");
+            let copy = pod::metadata(profile, &target, &json!({"metadata": {"labels": labels}}), &isolation);
+            self.pod(target.namespace(), copy["labels"].clone())
+        });
+        let pods = pods.collect();
+        let [api_server, etcd] = ["apiserver", "etcd"].map(|name| self.pod(root, json!({"component-name": name})));
+        Placed { pods, api_server, etcd }
+    }
+
+    /// The ports, by number, on which `from` reaches `to`.
+    fn open(&self, from: &Host, to: &Host) -> Vec<u16> {
+        open(&self.network, from, to)
+    }
+}
+
+fn open(network: &Network, from: &Host, to: &Host) -> Vec<u16> {
+    PORTS.into_iter().filter(|port| network.allows(from, to, *port)).map(|port| port.number).collect()
+}
+
+impl Cluster {
+    /// The same on a cluster of its own. Whether an `ipBlock` matches pods is the network plugin's choice, and this is
+    /// the syncer's: only if it leaves out no address.
+    fn alone(&self) -> (Network, Vec<Host>) {
+        let mut policies: Vec<_> = self.policies.iter().map(|(home, spec)| (home.to_string(), spec.clone())).collect();
+        for (_, spec) in &mut policies {
+            for (rules, peers) in [("ingress", "from"), ("egress", "to")] {
+                for peers in spec.each(rules).map(|rule| rule.list(peers)) {
+                    let is_everything =
+                        |block: &Value| block["cidr"].text().ends_with("/0") && block["except"] == json!([]);
+                    if peers.iter().any(|peer| is_everything(&peer["ipBlock"])) {
+                        peers.push(json!({"namespaceSelector": {}}));
+                    }
+                }
+            }
+        }
+        let namespaces = NAMESPACES.map(String::from).into_iter().zip(self.namespace_labels.clone()).collect();
+        let pod = |(namespace, labels): &(&str, Value)| Host {
+            pod: Some((namespace.to_string(), labels.clone())),
+            ..host("10.244.0.1")
+        };
+        (Network { namespaces, policies, blocks_match_pods: false }, self.pods.iter().map(pod).collect())
+    }
+}
+
+#[test]
+fn a_tenants_policies_keep_their_meaning_within_the_boundary() {
+    let red = tenant("red");
+    proptest!(seeded(), |(cluster in cluster(), blocks_match_pods in any::<bool>())| {
+        let (mut shared, (alone, originals)) = (Shared::new(blocks_match_pods), cluster.alone());
+        let placed = shared.place(&red, &cluster);
+        let outside = OUTSIDE.map(host);
+        let pairs: Vec<(&Host, &Host)> = originals.iter().zip(&placed.pods).chain(outside.iter().zip(&outside)).collect();
+        for (from, from_copy) in &pairs {
+            for (to, to_copy) in &pairs {
+                prop_assert_eq!(shared.open(from_copy, to_copy), open(&alone, from, to), "{:?} to {:?}", from, to);
+            }
+        }
+        for (original, copy) in originals.iter().zip(&placed.pods) {
+            let dns: Vec<u16> = open(&alone, original, &host(RESOLVER)).into_iter().filter(|port| *port == 53).collect();
+            prop_assert_eq!(shared.open(copy, &host(RESOLVER)), dns);
+        }
+    });
+}
+
+#[test]
+fn no_policy_or_label_widens_the_boundary() {
+    let (red, blue) = (tenant("red"), tenant("blue"));
+    proptest!(seeded(), |(one in cluster(), other in cluster(), blocks_match_pods in any::<bool>())| {
+        let mut shared = Shared::new(blocks_match_pods);
+        let (own, foreign) = (shared.place(&red, &one), shared.place(&blue, &other));
+        let system = ["vc-system", "kube-system"].map(|namespace| shared.pod(namespace, json!({"app": "a"})));
+        let gateway = shared.pod("gateway", json!({}));
+        let (inside, resolver) = (INSIDE.map(host), host(RESOLVER));
+        let foreign_control_plane = [&foreign.api_server, &foreign.etcd];
+        for pod in &own.pods {
+            for other in foreign.pods.iter().chain(foreign_control_plane).chain(&system).chain(&inside).chain([&own.etcd]) {
+                prop_assert_eq!([shared.open(pod, other), shared.open(other, pod)].concat(), NONE, "{:?}", other);
+            }
+            prop_assert_eq!(shared.open(pod, &gateway), NONE);
+            prop_assert!(shared.open(pod, &own.api_server).iter().all(|port| *port == 6443));
+            prop_assert!(shared.open(pod, &resolver).iter().all(|port| *port == 53));
+        }
+        for other in foreign.pods.iter().chain(foreign_control_plane) {
+            prop_assert_eq!(shared.open(&own.api_server, other), NONE, "{:?}", other);
+        }
+    });
+}
+
+#[test]
+fn without_policies_a_tenant_reaches_what_it_needs_and_its_apiserver_no_more() {
+    let pods = NAMESPACES.map(|namespace| (namespace, json!({}))).to_vec();
+    let cluster = Cluster { namespace_labels: [json!({}), json!({})], pods, policies: Vec::new() };
+    let mut shared = Shared::new(true);
+    let Placed { pods, api_server, etcd } = shared.place(&tenant("red"), &cluster);
+    let syncer = shared.pod("vc-system", json!({"app.kubernetes.io/name": "vc-syncer"}));
+    let (dns, gateway) = (shared.pod("kube-system", json!({"k8s-app": "kube-dns"})), shared.pod("gateway", json!({})));
+    let (all, [node, metadata, _]) = (PORTS.map(|port| port.number), INSIDE.map(host));
+    for (from, to, ports) in [
+        (&pods[0], &pods[1], &all[..]),
+        (&pods[0], &host("192.0.2.7"), &all),
+        (&pods[0], &api_server, &[6443]),
+        (&pods[0], &host(RESOLVER), &[53, 53]),
+        (&gateway, &pods[0], &all),
+        (&api_server, &pods[0], &all),
+        (&api_server, &etcd, &all),
+        (&api_server, &syncer, &all),
+        (&api_server, &host("8.8.8.8"), &all),
+        (&api_server, &dns, &[53, 53, 10550]),
+        (&api_server, &node, &[10550]),
+        (&api_server, &metadata, &[10550]),
+        (&api_server, &host("192.0.2.7"), &[10550]),
+        (&host("192.0.2.7"), &api_server, &[6443]),
+        (&node, &etcd, &[]),
+    ] {
+        assert_eq!(shared.open(from, to), ports, "{from:?} to {to:?}");
+    }
+}
