@@ -97,9 +97,10 @@ impl<'a> Pair<'a> {
         if version(&live) == version(&self.original) { Ok(()) } else { Err(Problem::Stale) }
     }
 
-    /// Counts the original against the quota, or refuses it.
+    /// Counts the original against the quota, or refuses it. Room comes back only once the copy has shrunk too.
     pub fn charge(&self, original: &Entry, object: &Value) -> Result<(), Problem> {
-        self.charge_usage(self.kind.usage(original, object))
+        let held = self.copy.as_ref().map(|copy| (self.kind.handler().usage)(&copy.value()));
+        self.charge_usage(self.kind.usage(original, object).max(held.unwrap_or_default()))
     }
 
     pub fn charge_usage(&self, usage: Usage) -> Result<(), Problem> {

@@ -50,10 +50,10 @@ fn check(tenant: &Tenant, claim: &Value) -> Result<(), Refusal> {
     if is_set(&spec["dataSourceRef"]["namespace"]) || is_set(&spec["volumeAttributesClassName"]) {
         refuse!("a data source in another namespace, or a volumeAttributesClassName, is not allowed");
     }
-    if ["dataSource", "dataSourceRef"]
-        .iter()
-        .any(|source| !spec[*source].is_null() && spec[*source]["kind"] != "PersistentVolumeClaim")
-    {
+    if ["dataSource", "dataSourceRef"].iter().any(|source| {
+        !spec[*source].is_null()
+            && (spec[*source]["kind"] != "PersistentVolumeClaim" || is_set(&spec[*source]["apiGroup"]))
+    }) {
         refuse!("only another claim can be a data source");
     }
     class_of(tenant, spec).map(drop)

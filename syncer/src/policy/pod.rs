@@ -15,6 +15,10 @@ pub const HOSTS: &str = "vc-hosts";
 /// Others, such as `podCertificate`, hand out what belongs to the super cluster.
 const PROJECTED_SOURCES: [&str; 4] = ["configMap", "downwardAPI", "secret", "serviceAccountToken"];
 
+/// Translation adds to every container, and compares some lists item by item.
+const MAX_CONTAINERS: usize = 200;
+const MAX_LIST_ITEMS: usize = 10_000;
+
 pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
     CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].items())
 }
@@ -22,6 +26,9 @@ pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
 /// The checks that need nothing but the spec. A pod tied to a node of the tenant's own pool may tolerate anything.
 pub fn check(profile: &Profile, spec: &Value, is_in_pool: bool) -> Result<(), Refusal> {
     let policy = &profile.policy;
+    if containers(spec).count() > MAX_CONTAINERS || list_items(spec) > MAX_LIST_ITEMS {
+        refuse!("a pod can have at most {MAX_CONTAINERS} containers, and {MAX_LIST_ITEMS} items in all of its lists");
+    }
     pod_security::check(policy.pod_security, spec)?;
     check_containers(profile, spec)?;
     spec["volumes"].items().iter().try_for_each(|volume| check_volume(policy, volume))?;
@@ -42,6 +49,14 @@ pub fn check(profile: &Profile, spec: &Value, is_in_pool: bool) -> Result<(), Re
         Some("") => refuse!("a toleration without a key is not allowed (allowed: {})", policy.tolerations),
         Some(key) => refuse!("the toleration of {key:?} is not allowed (allowed: {})", policy.tolerations),
         None => Ok(()),
+    }
+}
+
+fn list_items(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.len() + items.iter().map(list_items).sum::<usize>(),
+        Value::Object(members) => members.values().map(list_items).sum(),
+        _ => 0,
     }
 }
 
@@ -145,6 +160,18 @@ pub fn usage(spec: &Value) -> Usage {
     Usage::one(Amount::Pods).with(Amount::Cpu, request(Amount::Cpu)).with(Amount::Memory, request(Amount::Memory))
 }
 
+/// What a pod of the super cluster has. Until its kubelet has carried out a resize, that is still the former size.
+pub fn held(copy: &Value) -> Usage {
+    let is_resizing = |condition: &Value| condition["type"].text().starts_with("PodResize");
+    let status = &copy["status"];
+    if !status["conditions"].items().iter().any(is_resizing) {
+        return usage(&copy["spec"]);
+    }
+    let sidecars = status["initContainerStatuses"].items().iter().filter(|it| it["state"]["terminated"].is_null());
+    let started: Vec<&Value> = sidecars.chain(status["containerStatuses"].items()).collect();
+    usage(&copy["spec"]).max(usage(&serde_json::json!({"containers": started})))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -162,6 +189,8 @@ mod tests {
             (json!({"ephemeralContainers": [{"name": gate::CONTAINER}]}), "reserved"),
             (json!({"containers": [{"name": "a,istio-proxy"}]}), "not valid"),
             (json!({"ephemeralContainers": [{"name": "a", "targetContainerName": "istio-proxy"}]}), "istio-proxy"),
+            (json!({"containers": vec![json!({"name": "a"}); 201]}), "at most 200"),
+            (json!({"containers": [{"name": "a", "args": vec![""; 10_000]}]}), "10000 items"),
             (json!({"schedulerName": "mine"}), "schedulerName"),
             (json!({"runtimeClassName": "runc"}), "runtimeClassName"),
             (json!({"tolerations": [{"operator": "Exists"}]}), "without a key"),
@@ -184,6 +213,16 @@ mod tests {
             [json!("1m"), json!("0"), Value::Null].map(|cpu| check(&profile, &spec(cpu), false).is_ok()),
             [true, false, false]
         );
+    }
+
+    #[test]
+    fn a_resize_that_waits_frees_nothing() {
+        let sized = |cpu: &str| json!([{"resources": {"requests": {"cpu": cpu}}}]);
+        let cpu = |condition: &str| {
+            let status = json!({"conditions": [{"type": condition}], "containerStatuses": sized("4")});
+            held(&json!({"spec": {"containers": sized("1")}, "status": status})).amounts()["cpu"].clone()
+        };
+        assert_eq!([cpu("PodResizePending"), cpu("Ready")], ["4", "1"]);
     }
 
     #[test]

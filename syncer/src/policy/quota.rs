@@ -57,6 +57,11 @@ impl Usage {
         self
     }
 
+    /// The larger of each amount.
+    pub fn max(self, other: Self) -> Self {
+        Self(std::array::from_fn(|index| self.0[index].max(other.0[index])))
+    }
+
     pub fn with_bytes(self, bytes: usize) -> Self {
         self.with(Amount::SyncedBytes, Quantity((bytes as u64).saturating_mul(1000)))
     }

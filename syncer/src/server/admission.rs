@@ -23,6 +23,8 @@ use crate::tenant::Tenant;
 pub const PROBE: &str = "vc-syncer-probe";
 /// An object, and its earlier version, of the most that an apiserver takes.
 const MAX_REVIEW: usize = 7 << 20;
+/// These are kept in memory while the super cluster is asked.
+const MAX_SERVICE_REVIEW: usize = 2 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// A namespace that is deleted and made again takes some seconds to be back in the super cluster.
 const PATIENCE: Duration = Duration::from_secs(25);
@@ -35,6 +37,7 @@ pub async fn answer(tenant: &Tenant, body: Incoming) -> Result<Value, Failure> {
     let body = tokio::time::timeout(READ_TIMEOUT, Limited::new(body, MAX_REVIEW).collect()).await;
     let body = body.map_err(|error| unreadable(&error))?.map_err(|error| unreadable(&error))?.to_bytes();
     let mut request = serde_json::from_slice::<Value>(&body).map_err(|error| unreadable(&error))?.unset("request");
+    let size = body.len();
     drop(body);
     let mut object = request.unset("object");
     object.at("metadata").unset("managedFields");
@@ -42,6 +45,7 @@ pub async fn answer(tenant: &Tenant, body: Incoming) -> Result<Value, Failure> {
     let kind =
         Kind::going_down(request["kind"]["kind"].text()).filter(|kind| tenant.shared.kinds().any(|on| on == *kind));
     let verdict = match kind {
+        Some(Kind::Service) if size > MAX_SERVICE_REVIEW => Err(Problem::Refused("the Service is too large".into())),
         Some(Kind::Service) => admit_service(tenant, &request, &object).await,
         _ => check(tenant, kind, &request, &object).map(|()| None).map_err(Problem::from),
     };

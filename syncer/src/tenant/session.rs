@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use futures::FutureExt;
 use futures::future::{select_all, try_join_all};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -13,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use vc_tenancy::VirtualCluster;
 
 use super::{Profile, Tenant, kubeconfig};
-use crate::api::Api;
+use crate::api::{Api, ApiError};
 use crate::cache::{Reflector, ReflectorError, Side};
 use crate::engine::scan;
 use crate::json::fingerprint;
@@ -27,6 +28,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_COSTLY_PAUSE: Duration = Duration::from_secs(30);
 /// Most failures pass with a restart of the apiserver, and are not worth reporting.
 const REPORT_AFTER: Duration = Duration::from_secs(5);
+const CLOSING_TIME: Duration = Duration::from_millis(500);
 const MAX_REPORT: usize = 500;
 
 pub struct Session {
@@ -84,11 +86,23 @@ fn inputs(shared: &Shared, tenant: &VirtualCluster) -> u64 {
 /// Detaches the tenant and ends its tasks, however the session ends.
 struct Attachment(Arc<Tenant>);
 
+impl Attachment {
+    /// Lets the jobs and webhook calls that are under way finish, if they are quick.
+    async fn close(self) {
+        let tenant = self.0.clone();
+        tenant.shared.detach(&tenant);
+        tenant.closing.cancel();
+        tenant.tasks.close();
+        let _ = tokio::time::timeout(CLOSING_TIME, tenant.tasks.wait()).await;
+        drop(self);
+        tenant.tasks.wait().await;
+    }
+}
+
 impl Drop for Attachment {
     fn drop(&mut self) {
         self.0.shared.detach(&self.0);
         self.0.ended.cancel();
-        self.0.tasks.close();
     }
 }
 
@@ -107,8 +121,7 @@ async fn keep_attached(shared: Arc<Shared>, cluster: VirtualCluster, health: Arc
             Some(Ok(tenant)) => {
                 let attachment = Attachment(tenant.clone());
                 let ended = stop.run_until_cancelled(serve(&tenant, &health)).await;
-                drop(attachment);
-                tenant.tasks.wait().await;
+                attachment.close().await;
                 was_set_up = tenant.is_set_up();
                 let Some(Err(error)) = ended else { return };
                 error
@@ -133,9 +146,8 @@ async fn connect(shared: &Arc<Shared>, cluster: &VirtualCluster) -> anyhow::Resu
 async fn serve(tenant: &Arc<Tenant>, health: &Health) -> anyhow::Result<Infallible> {
     // This also opens the one connection that all of the lists then share.
     tenant.confirm_identity().await?;
-    let byte_limit = tenant.profile.policy.cache_bytes.whole();
-    let reflector =
-        |kind: Kind| Some(Reflector::new(&tenant.cluster, kind, "", kind.handler().tenant_filter?, byte_limit));
+
+    let reflector = |kind: Kind| Some(Reflector::new(&tenant.cluster, kind, "", kind.handler().tenant_filter?));
     let mut reflectors: Vec<Reflector> = tenant.shared.kinds().filter_map(reflector).collect();
     try_join_all(reflectors.iter_mut().map(fill).collect::<Vec<_>>()).await?;
     // Only now may anything act on the lists.
@@ -143,14 +155,15 @@ async fn serve(tenant: &Arc<Tenant>, health: &Health) -> anyhow::Result<Infallib
     charge_what_exists(tenant);
     tenant.shared.attach(tenant);
     scan::scan(tenant);
-    tenant.spawn(node::keep_leases(tenant.clone()));
-    tenant.spawn(event::catch_up(tenant.clone()));
+    for task in [node::keep_leases(tenant.clone()).boxed(), event::catch_up(tenant.clone()).boxed()] {
+        tenant.spawn(tenant.closing.clone().run_until_cancelled_owned(task).map(drop));
+    }
     tracing::info!(tenant = %tenant.profile, "attached");
 
     let watches = select_all(reflectors.into_iter().map(|reflector| Box::pin(follow(tenant, reflector))));
     tokio::select! {
         (ended, ..) = watches => ended,
-        never = keep_set_up(tenant, health) => Ok(never),
+        ended = keep_set_up(tenant, health) => ended,
     }
 }
 
@@ -174,23 +187,23 @@ async fn follow(tenant: &Tenant, mut reflector: Reflector<'_>) -> anyhow::Result
     }
 }
 
-/// What already runs keeps its share of the quota, whichever object is looked at first.
+/// What already runs keeps its share of the quota, whichever object is looked at first. It is the copies that count,
+/// since an original may have grown past the quota.
 fn charge_what_exists(tenant: &Tenant) {
-    for kind in tenant.shared.kinds().filter(|kind| kind.handler().flow == Flow::Down) {
-        for (key, sides) in scan::pairs(tenant, kind) {
-            if let (Some(original), Some(copy)) = sides {
-                let usage = match kind {
-                    Kind::Pod => pod::usage_while(&original.value(), &copy.value()).with_bytes(original.size),
-                    _ => kind.usage(&original, &original.value()),
-                };
-                tenant.ledger().record(kind, &key, usage);
-            }
+    let has_originals = |kind: &Kind| kind.handler().flow == Flow::Down && kind.handler().tenant_filter.is_some();
+    for kind in tenant.shared.kinds().filter(has_originals) {
+        for (key, (original, copy)) in scan::pairs(tenant, kind) {
+            let Some(copy) = copy else { continue };
+            let object = copy.value();
+            let usage = if kind == Kind::Pod { pod::usage_while(&object, &object) } else { kind.usage(&copy, &object) };
+            let bytes = original.map_or(copy.size, |original| original.size.min(copy.size));
+            tenant.ledger().record(kind, &key, usage.with_bytes(bytes));
         }
     }
 }
 
-async fn keep_set_up(tenant: &Tenant, health: &Health) -> Infallible {
-    let mut pause = FIRST_PAUSE;
+async fn keep_set_up(tenant: &Tenant, health: &Health) -> anyhow::Result<Infallible> {
+    let (mut pause, mut version) = (FIRST_PAUSE, present_version(tenant).await?);
     loop {
         match setup::ensure(tenant).await {
             Ok(()) => {
@@ -207,5 +220,13 @@ async fn keep_set_up(tenant: &Tenant, health: &Health) -> Infallible {
                 pause = (pause * 2).min(LONGEST_PAUSE);
             }
         }
+        // When etcd loses data behind a running apiserver, a watch may just stay silent.
+        tenant.confirm_identity().await?;
+        let earlier = std::mem::replace(&mut version, present_version(tenant).await?);
+        anyhow::ensure!(version >= earlier, "etcd has gone back to an earlier state");
     }
+}
+
+async fn present_version(tenant: &Tenant) -> Result<u64, ApiError> {
+    tenant.cluster.api.present_version(&Kind::Namespace.resource().collection("")).await
 }

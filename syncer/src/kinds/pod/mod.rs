@@ -18,6 +18,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use self::creation::{check, check_template};
+#[cfg(test)]
+pub(super) use self::translate::metadata;
 use super::{Handler, Kind, config, node, tokens};
 use crate::api::{Deletion, Fields, Key, Resource};
 use crate::cache::{Change, Entry, Side, Tag, field};
@@ -46,7 +48,7 @@ pub fn account_of(spec: &Value) -> &str {
 
 /// Whether a pod has ended is the copy's to say, since a tenant can write any status.
 pub fn usage_while(original: &Value, copy: &Value) -> Usage {
-    if has_ended(copy) { Usage::default() } else { policy::pod::usage(&original["spec"]) }
+    if has_ended(copy) { Usage::default() } else { policy::pod::usage(&original["spec"]).max(policy::pod::held(copy)) }
 }
 
 pub fn node_of(pod: &Entry) -> Option<&str> {

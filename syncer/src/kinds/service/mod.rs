@@ -34,6 +34,7 @@ pub fn is_only_a_name(service: &Value) -> bool {
 fn check(policy: &Policy, spec: &Value) -> Result<(), Refusal> {
     match spec["type"].text() {
         _ if is_set(&spec["externalIPs"]) => refuse!("externalIPs are not allowed"),
+        _ if is_set(&spec["loadBalancerIP"]) => refuse!("a loadBalancerIP is not allowed: the address is assigned"),
         "NodePort" if !policy.node_ports => refuse!("Services of type NodePort have not been granted to this cluster"),
         "LoadBalancer" if !policy.load_balancers => {
             refuse!("Services of type LoadBalancer have not been granted to this cluster")
