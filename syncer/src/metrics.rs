@@ -71,6 +71,7 @@ impl Metrics {
 
 impl Writes {
     pub fn count(&self, kind: &'static str) {
+        crate::engine::note_write();
         self.family.get_or_create(&[("cluster", self.cluster), ("kind", kind)]).inc();
     }
 }

@@ -13,4 +13,4 @@ pub use mirror::{MIRRORED, mirror, mirrored_metadata};
 pub use outcome::{Next, Outcome, Problem};
 pub use pair::{Pair, take_transparent_metadata};
 pub use warning::warn;
-pub use workers::{Job, Workers};
+pub use workers::{Job, Workers, note_write};

@@ -20,24 +20,21 @@ pub async fn run(shared: Arc<Shared>) {
         tokio::time::sleep(shared.settings.scan_interval()).await;
         let started = Instant::now();
         for tenant in shared.tenants() {
-            for kind in scan(&tenant) {
-                shared.metrics.scan_found.get_or_create(&[("kind", kind.resource().kind)]).inc();
-            }
+            scan(&tenant);
             tokio::task::yield_now().await;
         }
         shared.metrics.scan_seconds.observe(started.elapsed().as_secs_f64());
     }
 }
 
-/// Queues what needs a look, and returns the kind of each difference that nobody was working on.
-pub fn scan(tenant: &Tenant) -> Vec<Kind> {
-    let queue = |kind, key| tenant.shared.workers.push_if_unknown(tenant, Job { kind, key });
-    let mut found = Vec::new();
+/// Queues what needs a look and is not being worked on. The workers count the jobs that turn out to need a write.
+pub fn scan(tenant: &Tenant) {
+    let queue = |kind, key| tenant.shared.workers.push_suspect(tenant, Job { kind, key });
     for kind in tenant.shared.kinds() {
         match kind.handler().flow {
             Flow::Down => {
                 let unsettled = pairs(tenant, kind).into_iter().filter(|(_, sides)| !is_settled(sides));
-                found.extend(unsettled.filter_map(|(key, _)| queue(kind, key).then_some(kind)));
+                unsettled.for_each(|(key, _)| queue(kind, key));
             }
             // These are few, and looking at them is as cheap as deciding whether to.
             Flow::Up => {
@@ -49,7 +46,6 @@ pub fn scan(tenant: &Tenant) -> Vec<Kind> {
             Flow::None => {}
         }
     }
-    found
 }
 
 /// Every object of a kind that goes down, on either side, by the tenant's name for it.

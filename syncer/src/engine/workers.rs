@@ -1,6 +1,7 @@
 //! Runs the jobs of the fair queue.
 
-use std::collections::HashMap;
+use std::cell::Cell;
+use std::collections::{HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -20,6 +21,15 @@ use crate::tenant::Tenant;
 /// apiservers which hang can't use up the workers.
 const PATIENCE: Duration = Duration::from_millis(500);
 
+tokio::task_local! {
+    static HAS_WRITTEN: Cell<bool>;
+}
+
+/// Notes that the job which runs in this task, if any, has sent a write.
+pub fn note_write() {
+    let _ = HAS_WRITTEN.try_with(|has_written| has_written.set(true));
+}
+
 /// An object to look at, by the tenant's name for it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Job {
@@ -37,6 +47,8 @@ pub struct Workers {
 struct State {
     queue: FairQueue<Job>,
     tenants: HashMap<LaneId, Arc<Tenant>>,
+    /// The jobs that only a scan has asked for.
+    suspects: HashSet<(LaneId, Job)>,
 }
 
 impl Workers {
@@ -50,6 +62,7 @@ impl Workers {
         let mut state = lock(&self.state);
         state.queue.close(tenant.lane);
         state.tenants.remove(&tenant.lane);
+        state.suspects.retain(|(lane, _)| *lane != tenant.lane);
     }
 
     pub fn push(&self, tenant: &Tenant, job: Job) {
@@ -57,13 +70,24 @@ impl Workers {
         self.changed.notify_one();
     }
 
-    /// Pushes a job that is not waiting, running or backing off, and says whether it did.
-    pub fn push_if_unknown(&self, tenant: &Tenant, job: Job) -> bool {
-        let unknown = !lock(&self.state).queue.knows(tenant.lane, &job);
-        if unknown {
-            self.push(tenant, job);
+    /// Pushes a scan's job, unless it is waiting, running or backing off.
+    pub fn push_suspect(&self, tenant: &Tenant, job: Job) {
+        let mut state = lock(&self.state);
+        if state.tenants.contains_key(&tenant.lane) && !state.queue.knows(tenant.lane, &job) {
+            state.suspects.insert((tenant.lane, job.clone()));
+            state.queue.push(tenant.lane, job);
+            self.changed.notify_one();
         }
-        unknown
+    }
+
+    /// Says whether the job was a suspect, which it is no longer.
+    fn clear(&self, tenant: &Tenant, job: &Job) -> bool {
+        let suspects = &mut lock(&self.state).suspects;
+        let was_suspect = !suspects.is_empty() && suspects.remove(&(tenant.lane, job.clone()));
+        if was_suspect && suspects.is_empty() {
+            suspects.shrink_to_fit();
+        }
+        was_suspect
     }
 
     pub fn queued(&self) -> usize {
@@ -124,8 +148,13 @@ async fn work(tenant: Arc<Tenant>, job: Job, failures: u32, worker: OwnedSemapho
 async fn attempt(tenant: &Tenant, job: &Job, attempt: u32) -> Outcome {
     let before = scan::observe(tenant, job);
     // A bug that one object triggers must not take its tenant's lane with it.
-    let outcome = AssertUnwindSafe((job.kind.handler().reconcile)(tenant, &job.key)).catch_unwind().await;
+    let reconcile = AssertUnwindSafe((job.kind.handler().reconcile)(tenant, &job.key)).catch_unwind();
+    let (outcome, has_written) =
+        HAS_WRITTEN.scope(Cell::new(false), async { (reconcile.await, HAS_WRITTEN.with(Cell::get)) }).await;
     let outcome = outcome.unwrap_or_else(|_| Err(Problem::Refused("the syncer hit an internal error".into())));
+    if (has_written || outcome.is_ok()) && tenant.shared.workers.clear(tenant, job) && has_written {
+        tenant.shared.metrics.scan_found.get_or_create(&[("kind", job.kind.resource().kind)]).inc();
+    }
     match &outcome {
         Ok(_) => scan::note_checked(before),
         Err(problem) if problem.is_worth_a_warning(attempt) => {
