@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use vc_tenancy::{VirtualCluster, keys, syncer_lease};
@@ -19,11 +19,15 @@ use crate::tenant::Session;
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Changes come in bursts, and each pass asks the apiserver.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+/// Each report has the manager write a status, so in a burst they would rival the pods.
+const USAGE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Fleet<'a> {
     shared: Arc<Shared>,
     membership: &'a Membership,
     sessions: HashMap<String, Session>,
+    /// The tenants whose usage has been reported within the last interval, and when.
+    reported: HashMap<String, Instant>,
 }
 
 /// The identity of the replica that last claimed a tenant.
@@ -34,7 +38,7 @@ pub fn holder_of(shared: &Shared, vc_uid: &str) -> Option<String> {
 
 impl<'a> Fleet<'a> {
     pub fn new(shared: Arc<Shared>, membership: &'a Membership) -> Self {
-        Self { shared, membership, sessions: HashMap::new() }
+        Self { shared, membership, sessions: HashMap::new(), reported: HashMap::new() }
     }
 
     pub async fn run(mut self) {
@@ -49,6 +53,7 @@ impl<'a> Fleet<'a> {
     }
 
     async fn pass(&mut self) -> Result<(), ApiError> {
+        self.reported.retain(|_, at| at.elapsed() < USAGE_INTERVAL);
         let cluster = &self.shared.cluster;
         let with_uid = |lease: Arc<Entry>| (lease.value()["metadata"]["labels"][keys::TENANT].text().to_owned(), lease);
         let leases: HashMap<String, Arc<Entry>> = cluster.all(Kind::Lease).into_iter().map(with_uid).collect();
@@ -113,15 +118,17 @@ impl<'a> Fleet<'a> {
         cluster.create(Kind::Lease, &json!({"metadata": metadata, "spec": spec})).await.map(drop)
     }
 
-    async fn report(&self, uid: &str, lease: Value) -> Result<(), ApiError> {
+    async fn report(&mut self, uid: &str, lease: Value) -> Result<(), ApiError> {
         let Some(session) = self.sessions.get(uid) else { return Ok(()) };
         let mut annotations = lease["metadata"]["annotations"].strings();
         annotations.remove(keys::SYNC_ERROR);
         annotations.extend(session.error().map(|error| (keys::SYNC_ERROR.to_owned(), error)));
-        if let Some(tenant) = self.shared.tenant(uid).filter(|tenant| tenant.is_set_up()) {
+        let is_due = !annotations.contains_key(keys::USAGE) || !self.reported.contains_key(uid);
+        if let Some(tenant) = self.shared.tenant(uid).filter(|tenant| is_due && tenant.is_set_up()) {
             annotations.insert(keys::USAGE.to_owned(), tenant.ledger().total().amounts().to_string());
         }
         if annotations != lease["metadata"]["annotations"].strings() {
+            self.reported.insert(uid.to_owned(), Instant::now());
             let mut lease = lease;
             lease.at("metadata").set("annotations", json!(annotations));
             self.shared.cluster.update(Kind::Lease, Part::Main, &lease).await?;

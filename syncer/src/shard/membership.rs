@@ -81,8 +81,9 @@ impl Membership {
         }
     }
 
-    pub async fn announce(&self, address: SocketAddr) -> Result<(), ApiError> {
-        self.write(|lease| lease.at("metadata").at("annotations").set(ADDRESS, address.to_string())).await
+    /// Asks for a share of the tenants, or with `None` for none.
+    pub async fn announce(&self, address: Option<SocketAddr>) -> Result<(), ApiError> {
+        self.write(|lease| lease.at("metadata").at("annotations").set(ADDRESS, address.map(|it| it.to_string()))).await
     }
 
     async fn write(&self, edit: impl FnOnce(&mut Value)) -> Result<(), ApiError> {
