@@ -128,6 +128,17 @@ syncer:
         - workload.identity
         - aliyun.com
         - alibabacloud.com
+        - nginx.org
+        - nginx.com
+        - haproxy.org
+        - haproxy.com
+        - konghq.com
+        - projectcontour.io
+        - hashicorp.com
+        - kuma.io
+        - dapr.io
+        - velero.io
+        - karpenter.sh
       # The same for keys without a domain.
       blockedPrefixes: [io.katacontainers., io.kubernetes., io.containerd., io.cilium]
       # Exceptions to both.
