@@ -43,7 +43,7 @@ impl Shared {
             let this = this.clone();
             let on_change = move |change| this.upgrade().iter().for_each(|this| routing::super_changed(this, &change));
             Self {
-                cluster: Cluster::new(api, Side::Super, on_change),
+                cluster: Cluster::new(api, Side::Super, usize::MAX, on_change),
                 workers: Workers::default(),
                 metrics: metrics.clone(),
                 settings: settings.clone(),

@@ -22,6 +22,7 @@ use crate::shard::{Fence, Fleet, Membership};
 use crate::shared::Shared;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const HAND_OVER: Duration = Duration::from_secs(4);
 
 pub struct Replica {
     pub name: String,
@@ -46,13 +47,22 @@ impl Replica {
         let ended = tokio::select! {
             lapse = membership.renew() => Err(lapse),
             failed = self.sync(&fence, &membership) => failed,
-            () = stop.cancelled() => Ok(()),
+            () = self.hand_over_on(stop, &membership) => Ok(()),
         };
         self.readiness.set(false);
         fence.close();
         // Nothing more is sent, so the others need not wait for the Lease to expire.
         membership.leave(&self.connect(&Fence::new())?).await;
         ended
+    }
+
+    /// Gives the tenants up, and passes their calls on until no Service leads here any more.
+    async fn hand_over_on(&self, stop: &CancellationToken, membership: &Membership) {
+        stop.cancelled().await;
+        if self.readiness.is_ready() && membership.others().iter().any(|other| other.address.is_some()) {
+            let withdrawal = tokio::time::timeout(HAND_OVER, membership.announce(None));
+            let _ = tokio::join!(withdrawal, tokio::time::sleep(HAND_OVER));
+        }
     }
 
     fn connect(&self, fence: &Fence) -> anyhow::Result<Api> {
@@ -85,7 +95,7 @@ impl Replica {
         let dispatcher = shared.clone();
         tasks.spawn(async move { dispatcher.workers.run(dispatcher.settings.workers.get()).await });
 
-        membership.announce(self.address).await?;
+        membership.announce(Some(self.address)).await?;
         self.readiness.set(true);
         tracing::info!(replica = membership.identity(), "ready for tenants");
         tokio::select! {
@@ -100,7 +110,7 @@ impl Replica {
 fn reflector(shared: &Shared, kind: Kind, version: u64) -> Reflector<'_> {
     let namespace = if kind == Kind::Lease { &shared.namespace } else { "" };
     let filter = kind.handler().super_filter.unwrap_or_default();
-    Reflector::new(&shared.cluster, kind, namespace, filter, usize::MAX).resuming_at(version)
+    Reflector::new(&shared.cluster, kind, namespace, filter).resuming_at(version)
 }
 
 async fn keep_current(shared: Arc<Shared>, kind: Kind, version: u64) {

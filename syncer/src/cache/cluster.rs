@@ -1,5 +1,6 @@
 //! An apiserver together with the caches of it. Writes go through here, so that the caches show them at once.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use http::Method;
@@ -55,13 +56,23 @@ impl Change {
 pub struct Cluster {
     pub api: Api,
     pub side: Side,
+    /// The most that the stores, and the lists on their way into them, may hold.
+    pub(super) byte_limit: usize,
+    pub(super) listed_bytes: AtomicUsize,
     stores: [Mutex<Store>; Kind::ALL.len()],
     on_change: Box<dyn Fn(Change) + Send + Sync>,
 }
 
 impl Cluster {
-    pub fn new(api: Api, side: Side, on_change: impl Fn(Change) + Send + Sync + 'static) -> Self {
-        Self { api, side, stores: std::array::from_fn(|_| Mutex::default()), on_change: Box::new(on_change) }
+    pub fn new(api: Api, side: Side, byte_limit: usize, on_change: impl Fn(Change) + Send + Sync + 'static) -> Self {
+        Self {
+            api,
+            side,
+            byte_limit,
+            listed_bytes: AtomicUsize::new(0),
+            stores: std::array::from_fn(|_| Mutex::default()),
+            on_change: Box::new(on_change),
+        }
     }
 
     pub fn cached(&self, kind: Kind, key: &Key) -> Option<Arc<Entry>> {
@@ -84,8 +95,10 @@ impl Cluster {
         self.store(kind).has(tag)
     }
 
-    pub fn cached_bytes(&self) -> usize {
-        self.stores.iter().map(|store| lock(store).bytes()).sum()
+    /// Fails if the stores, with this many bytes more, would be over the limit.
+    pub(super) fn has_room_for(&self, more: usize) -> Result<(), ApiError> {
+        let held = || self.stores.iter().map(|store| lock(store).bytes()).sum::<usize>();
+        if self.byte_limit == usize::MAX || held() + more <= self.byte_limit { Ok(()) } else { Err(ApiError::TooLarge) }
     }
 
     /// Asks the apiserver, and leaves the cache alone.
@@ -139,6 +152,10 @@ impl Cluster {
     async fn write(&self, kind: Kind, method: Method, path: &str, object: &Value) -> Result<Arc<Entry>, ApiError> {
         let answer = self.api.write(kind.resource(), method, path, object).await?;
         let entry = Arc::new(Entry::from_json(kind, self.side, &answer)?);
+        if entry.key != Key::of(object) {
+            return Err(ApiError::Garbled(format!("it is about another {}", kind.resource().kind)));
+        }
+        self.has_room_for(entry.footprint())?;
         self.change(kind, |store| store.answered(entry.clone()));
         // The watch may have been first, and notes have to go onto the entry that stays.
         Ok(self.cached(kind, &entry.key).filter(|cached| cached.version == entry.version).unwrap_or(entry))

@@ -1,6 +1,7 @@
 //! Fills one store by a list and keeps it current by a watch.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -17,8 +18,7 @@ pub struct Reflector<'a> {
     kind: Kind,
     path: String,
     filter: &'static str,
-    /// The most that all of the cluster's caches may hold.
-    byte_limit: usize,
+
     version: u64,
 }
 
@@ -40,14 +40,23 @@ impl ReflectorError {
 }
 
 /// A list that has not been taken into the store yet.
-pub struct Listing {
+pub struct Listing<'a> {
+    cluster: &'a Cluster,
     entries: Vec<Arc<Entry>>,
+    /// By how many bytes it is larger than what it replaces.
+    growth: usize,
     version: u64,
 }
 
+impl Drop for Listing<'_> {
+    fn drop(&mut self) {
+        self.cluster.listed_bytes.fetch_sub(self.growth, Relaxed);
+    }
+}
+
 impl<'a> Reflector<'a> {
-    pub fn new(cluster: &'a Cluster, kind: Kind, namespace: &str, filter: &'static str, byte_limit: usize) -> Self {
-        Self { cluster, kind, path: kind.resource().collection(namespace), filter, byte_limit, version: 0 }
+    pub fn new(cluster: &'a Cluster, kind: Kind, namespace: &str, filter: &'static str) -> Self {
+        Self { cluster, kind, path: kind.resource().collection(namespace), filter, version: 0 }
     }
 
     pub fn resuming_at(self, version: u64) -> Self {
@@ -62,22 +71,27 @@ impl<'a> Reflector<'a> {
         self.kind
     }
 
-    pub async fn list(&self) -> Result<Listing, ReflectorError> {
-        let replaced: usize = self.cluster.all(self.kind).iter().map(|entry| entry.footprint()).sum();
-        let (mut entries, mut bytes) = (Vec::new(), self.cluster.cached_bytes().saturating_sub(replaced));
-        let listed = self.cluster.api.list(&self.path, self.filter, |fields| {
-            let entry = Entry::new(self.kind, self.cluster.side, fields)?;
-            bytes += entry.footprint();
-            entries.push(Arc::new(entry));
-            self.within_limit(bytes)
+    pub async fn list(&self) -> Result<Listing<'a>, ReflectorError> {
+        let cluster = self.cluster;
+        let mut replaced: usize = cluster.all(self.kind).iter().map(|entry| entry.footprint()).sum();
+        let mut listing = Listing { cluster, entries: Vec::new(), growth: 0, version: 0 };
+        let listed = cluster.api.list(&self.path, self.filter, |fields| {
+            let entry = Entry::new(self.kind, cluster.side, fields)?;
+            let growth = entry.footprint().saturating_sub(replaced);
+            replaced = replaced.saturating_sub(entry.footprint());
+            listing.growth += growth;
+            listing.entries.push(Arc::new(entry));
+            cluster.has_room_for(cluster.listed_bytes.fetch_add(growth, Relaxed) + growth)
         });
-        let version = listed.await.map_err(|error| self.classify(error))?;
-        Ok(Listing { entries, version })
+        listing.version = listed.await.map_err(|error| self.classify(error))?;
+        Ok(listing)
     }
 
-    pub fn accept(&mut self, listing: Listing) {
+    pub fn accept(&mut self, mut listing: Listing<'_>) {
         self.version = listing.version;
-        self.cluster.change(self.kind, |store| store.listed(listing.entries, listing.version));
+        let entries = std::mem::take(&mut listing.entries);
+        drop(listing);
+        self.cluster.change(self.kind, |store| store.listed(entries, self.version));
     }
 
     /// Watches from where the last list or watch ended, until that fails.
@@ -89,7 +103,7 @@ impl<'a> Reflector<'a> {
                 WatchEvent::Changed(fields) => {
                     let entry = Arc::new(Entry::new(kind, cluster.side, fields)?);
                     cluster.change(kind, |store| store.changed(entry));
-                    self.within_limit(cluster.cached_bytes())
+                    cluster.has_room_for(0)
                 }
                 WatchEvent::Deleted(fields) => {
                     let last = Arc::new(Entry::new(kind, cluster.side, fields)?);
@@ -106,13 +120,9 @@ impl<'a> Reflector<'a> {
         }
     }
 
-    fn within_limit(&self, bytes: usize) -> Result<(), ApiError> {
-        if bytes > self.byte_limit { Err(ApiError::TooLarge) } else { Ok(()) }
-    }
-
     fn classify(&self, error: ApiError) -> ReflectorError {
         match error {
-            ApiError::TooLarge => ReflectorError::OverLimit(self.byte_limit),
+            ApiError::TooLarge => ReflectorError::OverLimit(self.cluster.byte_limit),
             error if error.code() == Some(410) => ReflectorError::Expired,
             error => ReflectorError::Api(error),
         }

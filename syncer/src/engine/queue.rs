@@ -1,12 +1,15 @@
 //! The fair queue: a lane for each tenant, served by weighted round-robin.
 //!
-//! A job is in a lane at most once and never runs twice at a time, so a lane is bounded by the tenant's objects.
+//! A job is in a lane at most once, and never runs twice at a time.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::Hash;
 use std::time::Instant;
 
 pub type LaneId = u64;
+
+/// Objects that come and go quickly leave jobs behind. What a full lane turns away, the scan finds.
+const MAX_WAITING: usize = 100_000;
 
 pub struct FairQueue<J> {
     lanes: HashMap<LaneId, Lane<J>>,
@@ -83,6 +86,7 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
                     self.timers.remove(&(due, id, job.clone()));
                 }
             }
+            None if lane.waiting.len() >= MAX_WAITING => return,
             None => drop(lane.jobs.insert(job.clone(), Record { state: State::Waiting, failures: 0 })),
         }
         lane.waiting.push_back(job);
@@ -176,6 +180,11 @@ mod tests {
     #[test]
     fn a_tenant_whose_jobs_hang_starts_no_more_than_its_limit() {
         assert_eq!(lanes_served(&mut queue(&[(1, 2, 50), (1, 99, 3)]), 99), [0, 1, 0, 1, 1]);
+    }
+
+    #[test]
+    fn a_flood_fills_only_its_own_lane() {
+        assert_eq!(queue(&[(1, 1, MAX_WAITING as u32 + 9), (1, 1, 2)]).queued(), MAX_WAITING + 2);
     }
 
     #[test]

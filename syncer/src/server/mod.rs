@@ -147,7 +147,12 @@ async fn converse(
         service_fn(|request| async move { Ok::<_, Infallible>(answer(tenant, is_front_proxy, request).await) });
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(64 << 10);
-    Ok(http.serve_connection(TokioIo::new(stream), service).await?)
+    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
+    if let Some(ended) = tenant.closing.run_until_cancelled(connection.as_mut()).await {
+        return Ok(ended?);
+    }
+    connection.as_mut().graceful_shutdown();
+    Ok(connection.await?)
 }
 
 async fn answer(tenant: &Tenant, is_front_proxy: bool, request: Request<Incoming>) -> Response<String> {

@@ -33,6 +33,8 @@ pub struct Tenant {
     pub endpoint: Endpoint,
     ledger: Mutex<Ledger>,
     set_up: AtomicBool,
+    /// Asks tasks to finish what they are doing, shortly before they are ended.
+    pub closing: CancellationToken,
     ended: CancellationToken,
     tasks: TaskTracker,
 }
@@ -46,12 +48,14 @@ impl Tenant {
             Self {
                 lane: LANES.fetch_add(1, Relaxed),
                 ledger: Mutex::new(Ledger::new(profile.quota)),
+                cluster: Cluster::new(api, Side::Tenant, profile.policy.cache_bytes.whole(), on_change),
                 profile,
-                cluster: Cluster::new(api, Side::Tenant, on_change),
+
                 shared: shared.clone(),
                 notes: Notes::default(),
                 endpoint: Endpoint::default(),
                 set_up: AtomicBool::new(false),
+                closing: CancellationToken::new(),
                 ended: CancellationToken::new(),
                 tasks: TaskTracker::new(),
             }
