@@ -10,9 +10,9 @@ const GATE: &str = "kata-routes-gate";
 
 /// Returns the ClusterIP of the Service `web`, once that has an endpoint.
 fn serve_web(namespace: &Cluster) -> String {
-    namespace.pod("web", "echo hello >/tmp/index.html; httpd -f -p 8080 -h /tmp", json!({}));
-    namespace.kubectl(&["expose", "pod", "web", "--port=80", "--target-port=8080"]);
-    eventually("an ordinary pod to reach it by name", || namespace.exec("web", "timeout 5 wget -qO- web"));
+    namespace.pod("server", "echo hello >/tmp/index.html; httpd -f -p 8080 -h /tmp", json!({}));
+    namespace.kubectl(&["expose", "pod", "server", "--name=web", "--port=80", "--target-port=8080"]);
+    eventually("an ordinary pod to reach it by name", || namespace.exec("server", "timeout 5 wget -qO- web"));
     namespace.field("service/web", ".spec.clusterIP")
 }
 
@@ -83,7 +83,7 @@ fn a_pod_of_no_tenant_reaches_no_cluster_ip_without_rules_and_the_super_clusters
     fs::write(hold, "").unwrap();
     namespace.pod("ungated", "sleep 600", kata(NODES[0].selector()));
     let fetch = |from: &str| namespace.exec("ungated", &format!("timeout 3 wget -qO- {from}"));
-    eventually("the endpoint itself", || fetch(&format!("{}:8080", namespace.field("pod/web", ".status.podIP"))));
+    eventually("the endpoint itself", || fetch(&format!("{}:8080", namespace.field("pod/server", ".status.podIP"))));
     fetch(&address).unwrap_err();
 
     fs::remove_file(hold).unwrap();

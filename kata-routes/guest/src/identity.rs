@@ -32,8 +32,9 @@ impl Identity {
     pub fn tls(&self, authority: &Path) -> anyhow::Result<ServerConfig> {
         let roots = roots(authority).with_context(|| format!("can't read a CA from {}", authority.display()))?;
         let pem = self.read_or_create("identity.pem", || {
-            let made = rcgen::generate_simple_self_signed(["kata-routes-guest".to_owned()])?;
-            Ok(made.cert.pem() + &made.signing_key.serialize_pem())
+            let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+            let certificate = rcgen::CertificateParams::new(["kata-routes-guest".to_owned()])?.self_signed(&key)?;
+            Ok(certificate.pem() + &key.serialize_pem())
         })?;
         #[expect(deprecated, reason = "ring is the workspace's provider, though it has no post-quantum key exchange")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());

@@ -68,8 +68,8 @@ impl Target {
             }
             Host::Name { service, namespace } => {
                 let key = Key::new(namespace.as_deref().unwrap_or(&catalog.own_name(from).namespace), service);
-                let found = offered.find(|(it, _)| it.name == key.name && **it == key);
-                let found = catalog.offered(scope).find(|(it, _)| catalog.own_name(it) == key).or(found);
+                let found = offered.find(|(it, _)| catalog.own_name(it) == key);
+                let found = found.or_else(|| catalog.offered(scope).find(|(it, _)| **it == key));
                 (
                     found,
                     Some(key.clone()).filter(|key| namespace.is_some() && catalog.service(key).is_some()),

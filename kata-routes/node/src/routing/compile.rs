@@ -15,10 +15,19 @@ pub enum Rank {
     External,
 }
 
+/// One Service's routes are its addresses times its ports times its endpoints, so a few small objects of one tenant
+/// could fill the node's memory. Past these limits it has fewer external addresses, and fewer endpoints for each port.
+const MAX_FRONTENDS: usize = 10_000;
+const MAX_BACKENDS: usize = 100_000;
+
 type Candidate<'a> = (SocketAddr, &'a Endpoint);
 
 pub fn compile(key: &Key, service: &Service, slices: &[&Slice], zone: Option<&str>) -> Vec<(Rank, Route)> {
     let mut routes = Vec::new();
+    let ports = service.ports.len().max(1);
+    let external_ips = &service.external_ips[..service.external_ips.len().min(MAX_FRONTENDS / ports)];
+    let share = (MAX_BACKENDS / (ports * (service.cluster_ips.len() + external_ips.len()).max(1))).max(1);
+    let limited = |sockets: &[SocketAddr]| sockets[..sockets.len().min(share)].to_vec();
     for &cluster_ip in &service.cluster_ips {
         routes.push((Rank::ClusterIp, Route::other_ports(cluster_ip)));
         for port in &service.ports {
@@ -28,17 +37,17 @@ pub fn compile(key: &Key, service: &Service, slices: &[&Slice], zone: Option<&st
                 let action = match (backends, &anywhere[..]) {
                     ([], []) => Action::Reject,
                     ([], _) => Action::Drop,
-                    _ => Action::Forward { backends: backends.to_vec(), affinity: affinity(key, service, port) },
+                    _ => Action::Forward { backends: limited(backends), affinity: affinity(key, service, port) },
                 };
                 let keeps_flows = |(socket, it): &&Candidate| {
                     port.protocol == Protocol::Udp && it.serving && backends.binary_search(socket).is_err()
                 };
                 let destination = Destination::Port(Frontend { address, protocol: port.protocol, port: port.number });
-                Route { destination, action, draining: distinct(all.iter().filter(keeps_flows)) }
+                Route { destination, action, draining: limited(&distinct(all.iter().filter(keeps_flows))) }
             };
             let local = service.local.then(|| usable(all.iter().filter(|(_, it)| it.local), |_| true));
             routes.push((Rank::ClusterIp, route(cluster_ip, local.as_ref().unwrap_or(&anywhere))));
-            let external = service.external_ips.iter().filter(|address| address.is_ipv4() == cluster_ip.is_ipv4());
+            let external = external_ips.iter().filter(|address| address.is_ipv4() == cluster_ip.is_ipv4());
             routes.extend(external.map(|&address| (Rank::External, route(address, &anywhere))));
         }
     }
@@ -95,6 +104,28 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn a_huge_service_is_cut_down_and_still_forwards() {
+        let ports = (0..100).map(|number| Port { name: format!("p{number}").into(), protocol: Protocol::Tcp, number });
+        let addresses = |first| (0..=255).map(move |last| IpAddr::from([first, 0, 0, last]));
+        let (ready, serving, terminating, local, for_this_node) = (true, true, false, false, None);
+        let endpoints = addresses(10).map(|address| Endpoint {
+            address,
+            ready,
+            serving,
+            terminating,
+            local,
+            for_this_node,
+            for_zones: [].into(),
+        });
+        let slice = Slice { service: "a".into(), ports: ports.clone().collect(), endpoints: endpoints.collect() };
+        let (cluster_ips, external_ips) = ([[10, 96, 0, 1].into()].into(), addresses(1).collect());
+        let service = Service { cluster_ips, external_ips, ports: ports.collect(), affinity_seconds: None, local };
+        let routes = compile(&Key::new("a", "a"), &service, &[&slice], None);
+        assert_eq!(routes.len(), 1 + 100 + MAX_FRONTENDS);
+        assert!(routes[1..].iter().all(|(_, route)| route.backends().len() == MAX_BACKENDS / (100 + MAX_FRONTENDS)));
+    }
 
     prop_compose! {
         fn endpoint()(host in 1..6_u8, state in any::<[bool; 4]>(), for_this_node: Option<bool>, zones in vec("[ab]", 0..2))

@@ -1,0 +1,2 @@
+kataRoutes:
+  enabled: true
