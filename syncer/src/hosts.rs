@@ -21,14 +21,16 @@ pub fn write(options: &Options) -> anyhow::Result<()> {
 }
 
 fn with_full_name(hosts: &str, full_name: &str) -> String {
-    let hostname = full_name.split('.').next().unwrap_or_default();
+    // A pod's name can have dots.
+    let is_own = |name: &str| full_name.strip_prefix(name).is_some_and(|domain| domain.starts_with('.'));
     let mut is_alias = false;
     let rewrite = |line: &str| {
         is_alias |= line.starts_with("# Entries added by HostAliases");
         match line.split_once('\t') {
-            Some((address, name)) if !is_alias && (name == hostname || name == full_name) => {
-                format!("{address}\t{full_name}\t{hostname}\n")
+            Some((_, name)) if !is_alias && name == full_name => {
+                format!("{line}\t{}\n", name.split('.').next().unwrap_or(name))
             }
+            Some((address, name)) if !is_alias && is_own(name) => format!("{address}\t{full_name}\t{name}\n"),
             _ => format!("{line}\n"),
         }
     };
@@ -47,5 +49,7 @@ mod tests {
             )
         };
         assert_eq!(with_full_name(&hosts("db"), "db.peers.shop.svc.red"), hosts("db.peers.shop.svc.red\tdb"));
+        assert_eq!(with_full_name(&hosts("a.b"), "a.b.peers.red"), hosts("a.b.peers.red\ta.b"));
+        assert_eq!(with_full_name(&hosts("db.peers.red"), "db.peers.red"), hosts("db.peers.red\tdb"));
     }
 }

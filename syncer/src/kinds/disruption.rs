@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Handler, Kind};
 use crate::api::{Deletion, Key, Resource};
 use crate::engine::{Next, Outcome, Pair};
-use crate::json::{Json, seconds_since, selects};
+use crate::json::{Json, is_set, seconds_since, selects};
 use crate::tenant::Tenant;
 
 const WHILE_DRAINING: Duration = Duration::from_secs(2);
@@ -27,19 +27,25 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
     if cordoned_for.is_some_and(|seconds| seconds >= tenant.profile.policy.max_drain_delay_seconds.into()) {
         return pair.withdraw().await.map(|()| next);
     }
-    // The tenant's controller-manager works the number out. Until it has, the last one holds.
-    if budget["status"]["observedGeneration"] != budget["metadata"]["generation"] {
-        return Ok(next);
-    }
 
     pair.charge(&original, &budget)?;
-    let mut spec = json!({"minAvailable": budget["status"]["desiredHealthy"].as_i64().unwrap_or(0)});
+    let mut spec = json!({"minAvailable": must_stay(&budget)});
     spec.set("selector", selector);
     spec.copy_from(&budget["spec"], &["unhealthyPodEvictionPolicy"]);
     let mut desired = pair.blank_copy(&budget);
     desired.set("spec", spec);
     pair.apply(&desired, &["spec"]).await?;
     Ok(next)
+}
+
+/// The tenant's controller-manager works the number out. Kubernetes evicts nothing until it has, nor if it can't:
+/// pods without a controller give it no total to take a share of.
+fn must_stay(budget: &Value) -> i64 {
+    let status = &budget["status"];
+    let is_known = status["observedGeneration"] == budget["metadata"]["generation"]
+        && status["conditions"].find("type", "DisruptionAllowed")["reason"] != "SyncFailed"
+        && (is_set(&status["expectedPods"]) || budget["spec"]["minAvailable"].is_i64());
+    status["desiredHealthy"].as_i64().filter(|_| is_known).unwrap_or(i32::MAX.into())
 }
 
 /// For how many seconds a node that runs one of the selected pods has been cordoned.
@@ -58,4 +64,28 @@ fn longest_cordon(tenant: &Tenant, super_namespace: &str, selector: &Value) -> O
             .then(|| seconds_since(&taint["timeAdded"]).unwrap_or(0))
     });
     cordons.max()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_pod_stays_while_the_number_is_not_known() {
+        let stays = |changes: Value| {
+            let status = json!({"observedGeneration": 2, "expectedPods": 4, "desiredHealthy": 3});
+            let mut budget = json!({"metadata": {"generation": 2}, "spec": {"maxUnavailable": 1}, "status": status});
+            json_patch::merge(&mut budget, &changes);
+            must_stay(&budget)
+        };
+        assert_eq!(stays(json!({})), 3);
+        assert_eq!(stays(json!({"spec": {"minAvailable": 3}, "status": {"expectedPods": 0}})), 3);
+        for status in [
+            json!({"observedGeneration": 1}),
+            json!({"expectedPods": 0, "desiredHealthy": 0}),
+            json!({"conditions": [{"type": "DisruptionAllowed", "reason": "SyncFailed"}]}),
+        ] {
+            assert_eq!(stays(json!({"status": status})), i64::from(i32::MAX), "{status}");
+        }
+    }
 }

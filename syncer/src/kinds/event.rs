@@ -11,13 +11,14 @@ use super::{Handler, Kind, tokens};
 use crate::api::{ApiError, Key, Resource, WatchEvent};
 use crate::cache::{Entry, Side};
 use crate::engine::{Next, Outcome};
-use crate::json::Json;
+use crate::json::{Json, seconds_since};
 use crate::lock;
 use crate::shared::Shared;
 use crate::tenant::Tenant;
 
 /// For each tenant. Events are best effort in Kubernetes too.
 const MAX_BACKLOG: usize = 500;
+const PATIENCE_SECONDS: i64 = 30;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub static HANDLER: Handler = Handler {
@@ -93,14 +94,31 @@ async fn catch_up_in(tenant: &Tenant, namespace: &str) -> Result<(), ApiError> {
 }
 
 async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
-    let event = lock(&tenant.notes.events).remove(key);
+    let Some(entry) = lock(&tenant.notes.events).remove(key) else { return Ok(Next::Rest) };
+    let event = entry.value();
+    if is_ahead_of_its_subject(tenant, key, &event) {
+        lock(&tenant.notes.events).entry(key.clone()).or_insert(entry);
+        return Ok(Next::After(RETRY_PAUSE));
+    }
     // An update creates an Event that is missing.
-    if let Some(event) = event.and_then(|event| translate(tenant, key, event.value()))
+    if let Some(event) = translate(tenant, key, event)
         && let Err(error) = tenant.cluster.api.update(Kind::Event.resource(), &event).await
     {
         tracing::debug!(tenant = %tenant.profile, %key, %error, "can't copy an event");
     }
     Ok(Next::Rest)
+}
+
+/// A scheduler may have spoken before the syncer has read the answer to its own create, and won't for minutes again.
+fn is_ahead_of_its_subject(tenant: &Tenant, key: &Key, event: &Value) -> bool {
+    let subject = &event["involvedObject"];
+    let original = Key::new(key.namespace(), subject["name"].text());
+    let is_being_copied = |kind| {
+        tenant.cluster.cached(kind, &original).is_some_and(|it| !it.deleting)
+            && tenant.copy_of(kind, &original).is_none()
+    };
+    Kind::going_down(subject["kind"].text()).is_some_and(is_being_copied)
+        && seconds_since(&event["metadata"]["creationTimestamp"]).is_some_and(|age| age < PATIENCE_SECONDS)
 }
 
 fn translate(tenant: &Tenant, key: &Key, mut event: Value) -> Option<Value> {

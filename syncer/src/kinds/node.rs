@@ -104,19 +104,38 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
 
     let (policy, shown_labels) = (&tenant.profile.policy, &tenant.shared.settings.node_labels);
     let desired = real.filter(|_| is_used || lingers.is_some()).map(|real| translate(&real, policy, shown_labels));
-    let image = mirror(tenant, Kind::Node, key, desired.as_ref(), update_spec).await?;
+    let edit = |image: &mut Value, desired: &Value| {
+        drop_outdated_labels(image, desired, policy, shown_labels);
+        update_spec(image, desired);
+    };
+    let image = mirror(tenant, Kind::Node, key, desired.as_ref(), edit).await?;
     if let (Some(image), Some(mut desired)) = (image, desired) {
         tenant.cluster.set_status(Kind::Node, &image, &image.value(), desired.unset("status")).await?;
     }
     Ok(lingers.map_or(Next::Rest, Next::After))
 }
 
+fn shows_label(key: &str, policy: &Policy, shown_labels: &[String]) -> bool {
+    policy.node_pool.contains_key(key)
+        || policy.node_selector.contains_key(key)
+        || shown_labels.iter().any(|prefix| key.starts_with(prefix))
+}
+
+fn drop_outdated_labels(image: &mut Value, desired: &Value, policy: &Policy, shown_labels: &[String]) {
+    // The tenant's controller-manager would put these back at once.
+    let is_derived = |key: &str| matches!(key, "beta.kubernetes.io/os" | "beta.kubernetes.io/arch");
+    if let Some(labels) = image.at("metadata").at("labels").as_object_mut() {
+        labels.retain(|key, _| {
+            !shows_label(key, policy, shown_labels) || is_derived(key) || !desired["metadata"]["labels"][key].is_null()
+        });
+    }
+}
+
 fn translate(real: &Entry, policy: &Policy, shown_labels: &[String]) -> Value {
     let mut node = real.value();
     let mut metadata = mirrored_metadata(real);
     for (key, value) in node["metadata"]["labels"].strings() {
-        let is_granted = policy.node_pool.contains_key(&key) || policy.node_selector.contains_key(&key);
-        if is_granted || shown_labels.iter().any(|prefix| key.starts_with(prefix)) {
+        if shows_label(&key, policy, shown_labels) {
             metadata.at("labels").set(&key, value);
         }
     }
@@ -222,5 +241,13 @@ mod tests {
         image.at("spec").list("taints").push(json!({"key": "own"}));
         update_spec(&mut image, &virtual_node(json!({"pool": "a"})));
         assert_eq!(image["spec"]["taints"], json!([{"key": "own"}, {"key": "gpu", "effect": "NoSchedule"}]));
+    }
+
+    #[test]
+    fn a_label_goes_with_the_real_one_and_the_tenants_own_stays() {
+        let mut image = json!({"metadata": {"labels": {"kubernetes.io/os": "linux", "kubernetes.io/old": "", "pool": "a", "own": ""}}});
+        let (desired, profile) = (virtual_node(json!({})), profile(json!({"nodePool": {"pool": "a"}})));
+        drop_outdated_labels(&mut image, &desired, &profile.policy, &["kubernetes.io/".into()]);
+        assert_eq!(image["metadata"]["labels"], json!({"kubernetes.io/os": "linux", "own": ""}));
     }
 }

@@ -8,6 +8,7 @@ use crate::cache::{Entry, Part, Side, Tag, field};
 use crate::engine::routing::claim_of;
 use crate::engine::{Next, Outcome, mirror, mirrored_metadata};
 use crate::json::Json;
+use crate::policy::{Refusal, refuse};
 use crate::tenant::Tenant;
 
 const MUTABLE: &[&str] = &["capacity", "accessModes", "persistentVolumeReclaimPolicy", "storageClassName", "claimRef"];
@@ -15,6 +16,7 @@ const MUTABLE: &[&str] = &["capacity", "accessModes", "persistentVolumeReclaimPo
 pub static HANDLER: Handler = Handler {
     tags,
     sources,
+    check,
     ..Handler::up(Resource::new("v1", "PersistentVolume", "persistentvolumes"), |tenant, key| {
         Box::pin(reconcile(tenant, key))
     })
@@ -24,6 +26,17 @@ fn tags(side: Side, _: &str, fields: &Fields<'_>) -> Vec<Tag> {
     let spec: Value = field(fields, "spec").filter(|_| side == Side::Super).unwrap_or_default();
     let claim = &spec["claimRef"];
     claim["name"].as_str().map(|name| Tag::BoundTo(Key::new(claim["namespace"].text(), name))).into_iter().collect()
+}
+
+/// An edit would be undone, and a tenant that believes in it may delete a claim whose data it means to keep.
+fn check(tenant: &Tenant, volume: &Value) -> Result<(), Refusal> {
+    let origin = volume["metadata"]["annotations"][vc_tenancy::keys::UID].text();
+    let source = tenant.shared.cluster.cached(Kind::Volume, &Key::of(volume)).filter(|source| *source.uid == *origin);
+    let policy = |volume: &Value| volume["spec"]["persistentVolumeReclaimPolicy"].clone();
+    if source.is_some_and(|source| policy(&source.value()) != policy(volume)) {
+        refuse!("only the operator of the shared cluster can change the reclaim policy of this volume");
+    }
+    Ok(())
 }
 
 fn sources(tenant: &Tenant) -> Vec<Key> {

@@ -85,7 +85,9 @@ fn corefile(domain: &str) -> String {
         pods insecure
         fallthrough in-addr.arpa ip6.arpa
     }}
-    forward . /etc/resolv.conf
+    forward . /etc/resolv.conf {{
+        max_concurrent 1000
+    }}
     cache 30
     reload
     loadbalance

@@ -119,7 +119,8 @@ fn service_webhook(client: &Value, own_service: &str) -> Value {
 }
 
 fn policy_webhooks(client: &Value) -> Vec<Value> {
-    let specs: [(&str, &[&str], &[&str]); 4] = [
+    let specs: [(&str, &[&str], &[&str]); 5] = [
+        ("", &["persistentvolumes"], &["UPDATE"]),
         ("", &["pods", "pods/ephemeralcontainers", "pods/resize", "persistentvolumeclaims"], WRITES),
         ("apps", &["daemonsets", "deployments", "statefulsets"], WRITES),
         ("batch", &["cronjobs", "jobs"], WRITES),

@@ -75,7 +75,7 @@ fn spec(around: &Surroundings<'_>, pod: &Value) -> Value {
     for list in CONTAINER_LISTS {
         spec.each(list).for_each(|it| container(it, profile));
     }
-    spec.each("volumes").for_each(|it| volume(it, metadata));
+    spec.each("volumes").for_each(|it| volume(it, pod));
     placement::translate(&mut spec, profile, &metadata["labels"]);
     networking::use_tenant_dns(&mut spec, profile, metadata["namespace"].text(), &around.dns_addresses);
 
@@ -99,7 +99,19 @@ pub fn container(container: &mut Value, profile: &Profile) {
     networking::add_api_server_variables(container, profile);
 }
 
-fn volume(volume: &mut Value, metadata: &Value) {
+/// A kubelet makes the pod's user the owner of a token, whatever the volume's mode. A Secret's files stay root's.
+fn token_mode(spec: &Value) -> Option<u32> {
+    let names_user = |holder: &Value| !holder["securityContext"]["runAsUser"].is_null();
+    if !spec["securityContext"]["fsGroup"].is_null() {
+        // To which the kubelet adds reading for the group.
+        Some(0o600)
+    } else {
+        (names_user(spec) || containers(spec).all(names_user)).then_some(0o644)
+    }
+}
+
+fn volume(volume: &mut Value, pod: &Value) {
+    let metadata = &pod["metadata"];
     let redirect_items = |holder: &mut Value| {
         holder.get_mut("downwardAPI").into_iter().flat_map(|api| api.each("items")).for_each(downward::redirect);
     };
@@ -114,7 +126,8 @@ fn volume(volume: &mut Value, metadata: &Value) {
         redirect_items(source);
         let token = source.unset("serviceAccountToken");
         if !token.is_null() {
-            let item = json!({"key": tokens::item_key(&token), "path": token["path"]});
+            let mut item = json!({"key": tokens::item_key(&token), "path": token["path"]});
+            item.set("mode", token_mode(&pod["spec"]));
             *source = json!({"secret": {"name": tokens::secret_name(metadata["uid"].text()), "items": [item]}});
         }
     }
@@ -153,6 +166,15 @@ mod tests {
         assert_eq!(sources[0]["secret"]["name"], "vc-tokens-u1");
         assert_eq!(sources[1]["configMap"]["name"], "tenant-kube-root-ca.crt");
         assert_eq!(spec["automountServiceAccountToken"], false);
+    }
+
+    #[test]
+    fn a_token_is_readable_by_whoever_a_kubelet_would_give_it_to() {
+        let user = json!({"securityContext": {"runAsUser": 7}});
+        assert_eq!(token_mode(&user), Some(0o644));
+        assert_eq!(token_mode(&json!({"containers": [user, user]})), Some(0o644));
+        assert_eq!(token_mode(&json!({"containers": [user, {}]})), None);
+        assert_eq!(token_mode(&json!({"securityContext": {"runAsUser": 7, "fsGroup": 0}})), Some(0o600));
     }
 
     #[test]
