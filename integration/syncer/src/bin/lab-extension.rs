@@ -60,7 +60,7 @@ async fn answer(request: Request<Incoming>) -> anyhow::Result<Response<String>> 
 
 fn inject(review: &Value) -> Value {
     let requests = json!({"resources": {"requests": {"cpu": "1m"}}});
-    let patch = json!([{"op": "add", "path": "/spec/containers/0", "value": container("injected", IDLE, requests)}]);
+    let patch = json!([{"op": "add", "path": "/spec/containers/0", "value": container("guard", IDLE, requests)}]);
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": {
         "uid": review["request"]["uid"],
         "allowed": true,

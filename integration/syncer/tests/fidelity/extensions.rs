@@ -44,7 +44,7 @@ fn inject(site: &Site, mut server: Value) -> (Temporary, Value) {
     let kind = "admissionregistration.k8s.io/v1/MutatingWebhookConfiguration";
     let configuration = Temporary::new(site, object(kind, site.name(), json!({"webhooks": [webhook]})));
     let manifest = pod("meshed", IDLE, json!({"metadata": {"labels": {"inject": site.name()}}}));
-    eventually_eq("the webhook to answer", Ok("injected main".to_owned()), || {
+    eventually_eq("the webhook to answer", Ok("guard main".to_owned()), || {
         let mut trial = site.command(&["create", "--dry-run=server", "--filename=-"]);
         trial.arg("--output=jsonpath={.spec.containers[*].name}").input(manifest.to_string()).attempt()
     });
@@ -56,7 +56,7 @@ fn a_pod_serves_a_webhook_and_an_api(site: &Site) {
     let (_webhook, meshed) = inject(site, server.clone());
     site.apply(meshed);
     site.ready("meshed");
-    assert_eq!(site.field("pod/meshed", ".status.containerStatuses[*].name"), "injected main");
+    assert_eq!(site.field("pod/meshed", ".status.containerStatuses[*].name"), "guard main");
 
     let group = format!("{}.example.com", site.name());
     json_patch::merge(
@@ -80,7 +80,7 @@ fn a_sidecar_of_the_super_cluster_stays_hidden() {
     let real = site.real().get("pod/meshed");
     assert_eq!(
         (&real["spec"]["containers"][0]["name"], &real["status"]["qosClass"]),
-        (&json!("injected"), &json!("Burstable"))
+        (&json!("guard"), &json!("Burstable"))
     );
     assert_eq!(status["qosClass"], "BestEffort");
 
@@ -89,6 +89,6 @@ fn a_sidecar_of_the_super_cluster_stays_hidden() {
     site.await_field("pod/meshed", ".status.containerStatuses[*]['name', 'image']", &format!("main {KUBECTL_IMAGE}"));
     site.await_event("pod/meshed", &format!("Container image \"{KUBECTL_IMAGE}\""));
     let description = site.kubectl(&["describe", "pod/meshed"]);
-    assert!(!description.contains("injected"), "{description}");
+    assert!(!description.contains("guard"), "{description}");
     assert_eq!(site.real().field("pod/meshed", ".spec.containers[0].image"), real["spec"]["containers"][0]["image"]);
 }
