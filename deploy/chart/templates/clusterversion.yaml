@@ -185,8 +185,9 @@ spec:
                   periodSeconds: 1
                   timeoutSeconds: 5
                   failureThreshold: 600
+                # All replicas share etcd, so a slow one is no reason to refuse connections.
                 readinessProbe:
-                  httpGet: {scheme: HTTPS, path: /readyz, port: api}
+                  httpGet: {scheme: HTTPS, path: "/readyz?exclude=etcd&exclude=etcd-readiness", port: api}
                   periodSeconds: 5
                   timeoutSeconds: 15
                   failureThreshold: 4
