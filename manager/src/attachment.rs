@@ -91,7 +91,7 @@ impl TenantView {
             return Err(Cause::new(SYNC_FAILED, format!("vc-syncer reports: {error}")));
         }
         // Once it has set all up, the syncer moves that Service to the apiserver's real address and reports usage.
-        if expected.api_server.map_or(report.usage.is_none(), |address| Some(address) != self.api_server) {
+        if report.usage.is_none() || expected.api_server.is_some_and(|address| Some(address) != self.api_server) {
             return Err(Cause::new("WaitingForSyncer", "the control plane is up, but vc-syncer has not attached"));
         }
         // Until it exists, the apiserver refuses pods.

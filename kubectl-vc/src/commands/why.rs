@@ -17,14 +17,14 @@ use crate::wait::State;
 
 /// The namespaced kinds that the syncer copies down, each with the case in which it does not.
 const COPIED: [(&str, &str); 11] = [
-    ("Pod", "a pod waits for its Secrets, ConfigMaps and claims, and loses its copy once it is deleted"),
+    ("Pod", "a pod with scheduling gates waits in the tenant"),
     ("Service", "ExternalName Services and default/kubernetes are not copied"),
     ("ConfigMap", ""),
-    ("Secret", ""),
+    ("Secret", "a Secret is copied only while a pod or an Ingress names it"),
     ("ServiceAccount", ""),
     ("PersistentVolumeClaim", ""),
-    ("Endpoints", "only those of a Service without a selector are copied"),
-    ("EndpointSlice", "only those of a Service without a selector are copied"),
+    ("Endpoints", "only hand-written ones are copied"),
+    ("EndpointSlice", "only hand-written ones are copied"),
     ("Ingress", "Ingresses are copied only if the chart's syncer.ingress is set"),
     ("NetworkPolicy", ""),
     ("PodDisruptionBudget", ""),
