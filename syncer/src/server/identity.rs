@@ -56,7 +56,7 @@ impl Identity {
         let text = |name: &str| anyhow::Ok(String::from_utf8(BASE64_STANDARD.decode(secret["data"][name].text())?)?);
         let (authority, authority_key) = (text("tls.crt")?, text("tls.key")?);
         let issuer = Issuer::from_ca_cert_pem(&authority, KeyPair::from_pem(&authority_key)?)?;
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let certificate = CertificateParams::new([format!("*{SERVER_DOMAIN}")])?.signed_by(&key, &issuer)?;
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let certificate = Arc::new(CertifiedKey::from_der(vec![certificate.der().clone()], key, &provider())?);
@@ -85,7 +85,7 @@ fn provider() -> Arc<rustls::crypto::CryptoProvider> {
 }
 
 fn new_secret(key: &Key) -> anyhow::Result<Value> {
-    let (mut params, pair) = (CertificateParams::default(), KeyPair::generate()?);
+    let (mut params, pair) = (CertificateParams::default(), KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.distinguished_name.push(DnType::CommonName, "vc-syncer-ca");
     Ok(json!({

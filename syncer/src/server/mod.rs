@@ -5,8 +5,9 @@ mod admission;
 mod identity;
 mod resource_metrics;
 
+use std::collections::HashMap;
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +33,7 @@ use crate::tenant::Tenant;
 
 /// Connections that are not, or not yet, one of this replica's tenants'.
 const MAX_UNSORTED: usize = 4096;
+const MAX_UNSORTED_OF_ONE_PEER: usize = 256;
 const MAX_HELLO: usize = 16 << 10;
 /// Long enough for a tenant to move between replicas, so that its callers only wait.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(8);
@@ -44,13 +46,19 @@ pub fn service_name(vc_uid: &str) -> String {
 }
 
 pub async fn serve(listener: &TcpListener, shared: &Arc<Shared>, membership: &Arc<Membership>) {
-    let mut connections = JoinSet::new();
+    let (mut connections, mut by_peer) = (JoinSet::new(), HashMap::<IpAddr, Arc<()>>::new());
     loop {
         while connections.try_join_next().is_some() {}
+        by_peer.retain(|_, connections| Arc::strong_count(connections) > 1);
         match listener.accept().await {
             Ok((stream, peer)) if connections.len() < MAX_UNSORTED => {
+                let counted = by_peer.entry(peer.ip()).or_default().clone();
+                if Arc::strong_count(&counted) > MAX_UNSORTED_OF_ONE_PEER {
+                    continue;
+                }
                 let (shared, membership) = (shared.clone(), membership.clone());
                 connections.spawn(async move {
+                    let _counted = counted;
                     if let Err(error) = route(&shared, &membership, stream, peer).await {
                         tracing::debug!(%peer, %error, "dropped a connection");
                     }
