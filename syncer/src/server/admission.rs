@@ -86,6 +86,7 @@ fn check(tenant: &Tenant, kind: Option<Kind>, request: &Value, object: &Value) -
             _ => workload["spec"]["template"].clone(),
         };
         return match request["kind"]["kind"].text() {
+            "PersistentVolume" => (Kind::Volume.handler().check)(tenant, object),
             "Endpoints" => endpoints::check_subsets(tenant, object),
             // What is no longer allowed can still be scaled down.
             _ if template(object) == template(&request["oldObject"]) => Ok(()),
