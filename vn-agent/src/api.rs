@@ -60,7 +60,7 @@ async fn route(
             let mut record = Record::admit(tenant, &wanted)?;
             let names = agent.directory.resolve(tenant, &wanted).await.map_err(|refusal| record.refused(refusal))?;
             match wanted.action {
-                Action::Logs { .. } => logs::serve(agent, &wanted, &names, record).await,
+                Action::Logs { .. } => logs::serve(agent, &wanted, names, record).await,
                 _ => session::open(agent, &wanted, names, record, request).await,
             }
         }

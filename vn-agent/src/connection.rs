@@ -65,6 +65,8 @@ async fn speak_http(
     });
     if stream.state().alpn_protocol() != Some(HTTP2) {
         let mut http = http1::Builder::new();
+        // Without it hyper would copy a body, and the copy would count towards no limit.
+        http.writev(true);
         http.timer(TokioTimer::new())
             .header_read_timeout(agent.options.handshake_timeout)
             .max_buf_size(MAX_HEAD as usize);

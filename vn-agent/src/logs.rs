@@ -1,8 +1,10 @@
 //! Container logs, forwarded chunk by chunk with no deadline.
 
 use std::io;
+use std::sync::Arc;
 
-use futures::stream;
+use bytes::Bytes;
+use futures::{TryStreamExt, stream};
 use http::{HeaderMap, Method, Response, StatusCode};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
@@ -18,13 +20,13 @@ use crate::{Agent, upstream};
 pub async fn serve(
     agent: &Agent,
     wanted: &PodRequest,
-    names: &PodNames,
+    names: Arc<PodNames>,
     mut record: Record,
 ) -> Result<Response<Body>, Refusal> {
-    let response = agent.upstream.ask_for_pod(Method::GET, wanted, names, HeaderMap::new()).await;
+    let response = agent.upstream.ask_for_pod(Method::GET, wanted, &names, HeaderMap::new()).await;
     let body = match response.map_err(|refusal| record.refused(refusal))? {
         response if response.status() == StatusCode::OK => response.into_body(),
-        response => return Err(record.refused(upstream::refusal(response, names).await)),
+        response => return Err(record.refused(upstream::refusal(response, &names).await)),
     };
     let chunks = stream::try_unfold((body, record, None), |(mut body, mut record, pause)| async move {
         if let Some(until) = pause {
@@ -34,7 +36,7 @@ pub async fn serve(
             Some(Ok(frame)) => {
                 let chunk = frame.into_data().unwrap_or_default();
                 let pause = record.spend(0, chunk.len());
-                Ok(Some((Frame::data(chunk), (body, record, pause))))
+                Ok(Some((chunk, (body, record, pause))))
             }
             // The error aborts the response, so that a cut log does not pass for a whole one.
             Some(Err(error)) => {
@@ -47,5 +49,6 @@ pub async fn serve(
             }
         }
     });
+    let chunks = chunks.map_ok(move |chunk| Frame::data(names.scrub_log_error(&chunk).map_or(chunk, Bytes::from)));
     Ok(api::typed("text/plain", StreamBody::new(chunks).boxed_unsync()))
 }

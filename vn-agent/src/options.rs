@@ -10,7 +10,7 @@ use vc_tenancy::VN_AGENT_PORT;
 
 /// Serves exec, attach, logs, port-forward and pod metrics to tenant apiservers, each for its own pods on this node.
 #[derive(Debug, Parser)]
-#[command(version)]
+#[command(version, args_override_self = true)]
 pub struct Options {
     /// The node that this agent runs on
     #[arg(long, env = "NODE_NAME", required_unless_present = "probe", default_value = "", hide_default_value = true)]

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use http::{Response, StatusCode};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, sleep_until};
 use vn_agent_protocol::route::Report;
 use vn_agent_protocol::{Refusal, reports};
@@ -31,8 +32,20 @@ impl Scrapes {
     }
 }
 
+/// A report keeps its place until its last byte has been sent.
+struct Unsent {
+    text: String,
+    _place: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
+
 pub async fn serve(agent: &Arc<Agent>, tenant: &Tenant, report: Report) -> Result<Response<Body>, Refusal> {
-    tenant.admit_request()?;
+    let place = tenant.admit_report()?;
     let turn = tenant.filtering.clone().lock_owned().await;
     let scrape = agent.scrapes.lock().entry(report).or_insert_with(|| start_scrape(agent.clone(), report)).clone();
     let (node_wide, pods) = (scrape.await?, agent.directory.pods_of(tenant));
@@ -44,7 +57,8 @@ pub async fn serve(agent: &Arc<Agent>, tenant: &Tenant, report: Report) -> Resul
         sleep_until(until).await;
     }
     let is_json = matches!(report, Report::Pods | Report::Summary);
-    Ok(api::whole(if is_json { "application/json" } else { "text/plain; version=0.0.4; charset=utf-8" }, text))
+    let content_type = if is_json { "application/json" } else { "text/plain; version=0.0.4; charset=utf-8" };
+    Ok(api::whole(content_type, Bytes::from_owner(Unsent { text, _place: place })))
 }
 
 /// It runs to its end even if every caller leaves.

@@ -20,6 +20,8 @@ const MIB: u64 = 1 << 20;
 const SPARE_CONNECTIONS: usize = 1024;
 /// What a tenant may put through the interactive thread in a second: a few percent of its time.
 const INTERACTIVE_BYTES: u64 = 8 * MIB;
+/// Reports that are being made or sent. Each may be megabytes long.
+const MAX_REPORTS: u32 = 16;
 /// Memory for the incomplete messages of all of a tenant's sessions.
 const MAX_HELD: usize = 64 << 20;
 
@@ -39,6 +41,7 @@ pub struct Tenant {
     expired: CancellationToken,
     limits: Limits,
     sessions: Arc<Semaphore>,
+    reports: Arc<Semaphore>,
     openings: Bucket,
     bandwidth: Option<Bucket>,
     held: AtomicUsize,
@@ -59,6 +62,7 @@ impl Tenant {
             expired: expired.clone(),
             limits,
             sessions: Arc::new(Semaphore::new(limits.max_sessions as usize)),
+            reports: Arc::new(Semaphore::new(MAX_REPORTS as usize)),
             openings: Bucket::new(limits.max_sessions_per_second.into(), Duration::from_secs(2)),
             bandwidth: (bandwidth > 0).then(|| Bucket::new(bandwidth, Duration::from_millis(250))),
             held: AtomicUsize::new(0),
@@ -70,16 +74,19 @@ impl Tenant {
         if self.expired.is_cancelled() { End::Drained } else { End::Revoked }
     }
 
-    pub fn admit_request(&self) -> Result<(), Refusal> {
-        if self.openings.try_take(1) {
-            return Ok(());
-        }
-        Err(too_many(self.limits.max_sessions_per_second, "new sessions a second"))
+    pub fn admit_session(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        self.admit(&self.sessions, self.limits.max_sessions, "open sessions")
     }
 
-    pub fn admit_session(&self) -> Result<OwnedSemaphorePermit, Refusal> {
-        self.admit_request()?;
-        self.sessions.clone().try_acquire_owned().map_err(|_| too_many(self.limits.max_sessions, "open sessions"))
+    pub fn admit_report(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        self.admit(&self.reports, MAX_REPORTS, "reports at once")
+    }
+
+    fn admit(&self, places: &Arc<Semaphore>, limit: u32, what: &str) -> Result<OwnedSemaphorePermit, Refusal> {
+        if !self.openings.try_take(1) {
+            return Err(too_many(self.limits.max_sessions_per_second, "new sessions a second"));
+        }
+        places.clone().try_acquire_owned().map_err(|_| too_many(limit, what))
     }
 
     pub fn open_sessions(&self) -> usize {

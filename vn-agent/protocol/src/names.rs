@@ -26,6 +26,17 @@ impl PodNames {
             .replace(&in_cgroup(&self.super_uid), &in_cgroup(&self.tenant_uid))
     }
 
+    /// A kubelet that can't read a log has already sent its 200, so it writes the error, with the log's path, where the
+    /// next line would be. Returns such a chunk scrubbed. A container's own output stays as it is.
+    pub fn scrub_log_error(&self, chunk: &[u8]) -> Option<String> {
+        if chunk.ends_with(b"\n") {
+            return None;
+        }
+        let text = str::from_utf8(chunk).ok()?;
+        let folder = format!("/{}_{}_{}/", self.super_namespace, self.name, self.super_uid);
+        text.contains(&folder).then(|| self.scrub(text))
+    }
+
     pub fn scrub_bytes(&self, text: &[u8]) -> Vec<u8> {
         self.scrub(&String::from_utf8_lossy(text)).into_bytes()
     }

@@ -250,7 +250,7 @@ impl Session {
         record.ports = transcript.ports.clone();
         (record.end, record.exit_code, record.detail) = match transcript.conclusion {
             Some(Conclusion::Exited(code)) => (Some(End::Completed), Some(code), None),
-            Some(Conclusion::Failed) => (Some(End::Completed), None, None),
+            Some(Conclusion::Failed | Conclusion::Closed) => (Some(End::Completed), None, None),
             _ => (Some(end), None, (end != End::ClientClosed).then(|| reason.to_owned())),
         };
         let close = |session: &mut Self, _: &mut Context, out: &mut Output| {

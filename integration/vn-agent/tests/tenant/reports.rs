@@ -50,10 +50,7 @@ fn reports_show_the_tenants_own_pods_and_containers_alone() {
 #[test]
 fn a_real_kubelets_error_names_the_tenants_pod() {
     let tenant = Tenant::shared("alpha");
-    let namespace = web_server(&tenant, "errors");
-    let error = namespace.command(&["logs", "p", "--previous"]).fails();
-    assert!(error.contains("previous terminated container \"p\" in pod \"p\" not found"), "{error}");
-
+    let namespace = tenant.fresh_namespace("errors");
     namespace.start_pod("done", "true", lab::NODES[1].selector());
     eventually("the pod to end", || {
         namespace.try_kubectl(&["wait", "pod/done", "--for=jsonpath={.status.phase}=Succeeded"])
@@ -62,6 +59,12 @@ fn a_real_kubelets_error_names_the_tenants_pod() {
     let caller = Caller { container: format!("{}/done/done", namespace.name()), ..caller };
     let refusal = caller.try_exec(&["true"], "", "").err().unwrap();
     assert!(refusal.status >= 400 && !refusal.body.contains(&tenant.root_namespace()), "{refusal:?}");
+
+    let logs = format!("/var/log/pods/{}_done_*/done/*.log", tenant.super_namespace(namespace.name()));
+    lab::NODES[1].command(&["sh", "-c", &format!("rm {logs}")]).succeeds();
+    let error = namespace.try_kubectl(&["logs", "done"]).unwrap_or_else(|error| error);
+    let folder = format!("/var/log/pods/{}_done_{}/", namespace.name(), namespace.field("pod/done", ".metadata.uid"));
+    assert!(error.contains(&folder) && !error.contains(&tenant.root_namespace()), "{error}");
 }
 
 #[test]

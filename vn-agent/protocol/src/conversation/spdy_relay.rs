@@ -105,8 +105,7 @@ impl SpdyRelay {
                 }
             }
             Frame::GoAway { .. } => {
-                let failure = is_command.then(|| transcript.saw_status_end(self.purpose)).flatten();
-                self.end_streams(failure, out);
+                self.end_streams(transcript.saw_status_end(self.purpose), out);
                 return Ok(());
             }
             _ => {}

@@ -27,6 +27,8 @@ pub enum Conclusion {
     Exited(i32),
     /// The runtime reported an error that has no exit code, such as a missing program.
     Failed,
+    /// The runtime ended port forwarding in good order.
+    Closed,
     /// The runtime never said, so the agent reported a failure.
     Interrupted,
 }
@@ -79,11 +81,13 @@ impl Transcript {
         Ok(Some(self.names.scrub_bytes(std::mem::take(&mut self.incomplete_status).trim_ascii_start())))
     }
 
-    /// The upstream ended the status stream in good order. Returns the failure to report, if that was too early.
+    /// The upstream ended the status stream or the session in good order. Returns the failure to report, if that was too early.
     pub(super) fn saw_status_end(&mut self, purpose: Purpose) -> Option<Vec<u8>> {
-        if purpose == Purpose::LegacyCommand {
-            self.conclusion.get_or_insert(Conclusion::Exited(0));
-        }
+        self.conclusion = self.conclusion.or(match purpose {
+            Purpose::Command => None,
+            Purpose::LegacyCommand => Some(Conclusion::Exited(0)),
+            Purpose::PortForward => Some(Conclusion::Closed),
+        });
         self.interrupt(purpose, super::NO_STATUS)
     }
 

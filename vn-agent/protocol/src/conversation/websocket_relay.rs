@@ -77,7 +77,7 @@ impl Channels {
         match (frame.opcode(), frame.payload().split_first()) {
             (CLOSE, _) => {
                 self.said_goodbye = true;
-                if !forwards_ports && let Some(failure) = transcript.saw_status_end(self.purpose) {
+                if let Some(failure) = transcript.saw_status_end(self.purpose) {
                     self.send(Channel::Status as u8, &failure, out);
                 }
             }

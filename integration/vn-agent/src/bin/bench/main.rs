@@ -1,4 +1,5 @@
-//! vn-agent beside HAProxy, with the same certificates. Its one argument is HAProxy's path.
+//! vn-agent beside HAProxy, with the same certificates. Its arguments are HAProxy's path and, to run only some, the
+//! names of parts.
 
 mod haproxy;
 mod measure;
@@ -30,8 +31,13 @@ fn main() {
     let (haproxy, world) = (std::env::args().nth(1).expect("HAProxy's path"), World::start());
     let guests = (0..TENANTS).map(|number| world.guest(&format!("tenant-{number}"))).collect();
     let (bench, mut table) = (Bench { haproxy, world, guests }, Table::new("vn-agent"));
-    for part in [Bench::speed, Bench::memory, Bench::real_kubelet] {
-        part(&bench).into_iter().for_each(|figure| table.add(figure));
+    let wanted: Vec<_> = std::env::args().skip(2).collect();
+    for (name, part) in
+        ["speed", "memory", "real-kubelet"].into_iter().zip([Bench::speed, Bench::memory, Bench::real_kubelet])
+    {
+        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
+            part(&bench).into_iter().for_each(|figure| table.add(figure));
+        }
     }
     println!("{table}");
 }
