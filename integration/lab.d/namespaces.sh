@@ -17,8 +17,10 @@ init_pid() {
 }
 
 start_init() {
-  setsid unshare --net --mount --uts --ipc --pid --fork --kill-child --mount-proc "$LAB" call init "$LAB_DIR" \
-    </dev/null >"$LAB_DIR/log/init.log" 2>&1 &
+  (
+    close_inherited_descriptors
+    exec setsid unshare --net --mount --uts --ipc --pid --fork --kill-child --mount-proc "$LAB" call init "$LAB_DIR"
+  ) </dev/null >"$LAB_DIR/log/init.log" 2>&1 &
   echo $! >"$LAB_DIR/pid"
   until [ -e "$LAB_DIR/node-1/isolated" ]; do
     kill -0 $! 2>/dev/null || die "could not make the namespaces: $(<"$LAB_DIR/log/init.log")"

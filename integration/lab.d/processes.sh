@@ -25,6 +25,15 @@ require_all_running() {
   done
 }
 
+# What outlives its caller must not hold on to the caller's locks and pipes. Call it in a subshell.
+close_inherited_descriptors() {
+  local descriptor
+  for descriptor in /proc/"$BASHPID"/fd/*; do
+    descriptor=${descriptor##*/}
+    ((descriptor <= 2)) || exec {descriptor}>&-
+  done
+}
+
 start_process() {
   local command
   require_process "$1"
@@ -32,6 +41,7 @@ start_process() {
   mapfile -d '' command <"$LAB_DIR/processes/$1.command"
   (
     cd /
+    close_inherited_descriptors
     exec_on "${command[0]}" setsid "${command[@]:1}" </dev/null >>"$LAB_DIR/log/$1.log" 2>&1 &
     echo $! >"$LAB_DIR/processes/$1.pid"
   )
