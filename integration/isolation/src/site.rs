@@ -1,9 +1,10 @@
 //! A tenant's namespace together with its super namespace, and objects to put there.
 
+use std::fmt::Display;
 use std::ops::Deref;
 
 use serde_json::{Value, json};
-use vc_harness::{BUSYBOX, Cluster, Namespace, Tenant, eventually, eventually_eq};
+use vc_harness::{BUSYBOX, Cluster, Namespace, Run, Tenant, eventually, eventually_eq};
 
 pub struct Site {
     pub tenant: Tenant,
@@ -20,6 +21,17 @@ impl Site {
         let namespace = tenant.fresh_namespace(prefix);
         let super_name = tenant.super_namespace(namespace.name());
         Self { below: Cluster::super_cluster().within(&super_name), tenant, namespace, super_name }
+    }
+
+    #[track_caller]
+    pub fn apply(&self, manifest: impl Display) {
+        self.try_apply(manifest).expect("it is admitted");
+    }
+
+    /// Spares kubectl and the apiserver the OpenAPI document, which takes each of them seconds.
+    pub fn try_apply(&self, manifest: impl Display) -> Result<String, String> {
+        let arguments = ["apply", "--server-side", "--force-conflicts", "--validate=false", "--filename=-"];
+        self.command(&arguments).input(manifest.to_string()).attempt()
     }
 
     /// Waits for the copy of an object such as `pod/web`.

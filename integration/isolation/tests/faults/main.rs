@@ -1,0 +1,8 @@
+//! Faults, and what must survive them. These tests disturb the whole lab, so each holds [`witness::alone`].
+
+mod drift;
+mod front;
+mod neighbours;
+mod outages;
+mod replicas;
+mod witness;

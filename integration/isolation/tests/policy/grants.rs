@@ -1,0 +1,52 @@
+//! What lab-values.yaml allows and denies the tenant `favoured`.
+
+use isolation_integration::{Site, list, object, pending_pod};
+use serde_json::json;
+
+use crate::assert_refused;
+use crate::forbidden::{claim_spec, ingress, service};
+
+#[test]
+fn node_ports_load_balancers_and_domains() {
+    let site = Site::new("favoured", "exposed");
+    let services = ["NodePort", "LoadBalancer"].map(|sort| service(&sort.to_lowercase(), json!({"type": sort})));
+    site.apply(list(services.into_iter().chain([ingress("own", Some("shop.favoured.example.com"))])));
+    assert_eq!(site.copy("service/nodeport")["spec"]["type"], "NodePort");
+    assert_eq!(site.copy("service/loadbalancer")["spec"]["type"], "LoadBalancer");
+    assert_eq!(site.copy("ingress/own")["spec"]["rules"][0]["host"], "shop.favoured.example.com");
+
+    for host in ["other.example.com", "notfavoured.example.com", "*.example.com"] {
+        assert_refused(site.try_apply(ingress("foreign", Some(host))), host);
+    }
+    assert_refused(site.try_apply(ingress("every-host", None)), "host");
+    assert_refused(site.try_apply(service("external", json!({"externalIPs": ["192.0.2.1"]}))), "externalIPs");
+    let chosen = json!({"type": "LoadBalancer", "loadBalancerIP": "192.0.2.1"});
+    assert_refused(site.try_apply(service("chosen", chosen)), "loadBalancerIP");
+}
+
+#[test]
+fn pods_are_forced_into_kata_and_onto_the_operators_nodes() {
+    let site = Site::new("favoured", "placed");
+    site.apply(pending_pod("p", json!({}), json!({"tolerations": [{"key": "dedicated", "operator": "Exists"}]})));
+    let spec = site.copy("pod/p")["spec"].take();
+    assert_eq!(spec["runtimeClassName"], "kata");
+    assert_eq!(spec["nodeSelector"]["kubernetes.io/os"], "linux");
+    assert_eq!(spec["tolerations"][0]["key"], "dedicated");
+
+    for (selector, reason) in [(json!({"kubernetes.io/os": "windows"}), "can only be"), (json!({"gpu": "yes"}), "gpu")]
+    {
+        assert_refused(site.try_apply(pending_pod("q", json!({}), json!({"nodeSelector": selector}))), reason);
+    }
+}
+
+#[test]
+fn a_public_storage_class_must_be_on_the_allowlist_too() {
+    let site = Site::new("favoured", "classes");
+    let claim = |class: &str| {
+        object("PersistentVolumeClaim", class, json!({"spec": claim_spec(json!({"storageClassName": class}))}))
+    };
+    site.apply(claim("standard"));
+    site.copy("persistentvolumeclaim/standard");
+    assert_refused(site.try_apply(claim("immediate")), "immediate");
+    assert!(!site.exists("storageclass/immediate"));
+}
