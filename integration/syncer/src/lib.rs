@@ -13,8 +13,8 @@ pub const IDLE: &str = "sleep 3600";
 /// Where a pod finds its ServiceAccount's files.
 pub const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-/// Runs each function on a [`Site`] in the super cluster, which shows that it expects what Kubernetes does, and on
-/// one in a tenant. Unless a tenant is named, that is `alpha`, and in the slow tests also [`old_tenant`].
+/// Runs each function on a [`Site`] in a tenant. The slow tests also run it in the super cluster, which shows that it
+/// expects what Kubernetes does, and unless a tenant is named, in [`old_tenant`].
 #[macro_export]
 macro_rules! like_kubernetes {
     (in $tenant:literal: $($behaviour:ident),+ $(,)?) => {
@@ -23,6 +23,7 @@ macro_rules! like_kubernetes {
     (@tests $behaviour:ident, $tenant:literal, $($more:item)?) => {
         mod $behaviour {
             #[test]
+            #[ignore = "slow: checks the test, not the syncer"]
             fn in_the_super_cluster() {
                 super::$behaviour(&$crate::Site::in_super_cluster());
             }

@@ -25,7 +25,7 @@ macro_rules! workloads {
     };
 }
 
-workloads!(in_the_super_cluster, vc_harness::Cluster::super_cluster());
+workloads!(in_the_super_cluster, vc_harness::Cluster::super_cluster(), #[ignore = "slow: checks the test, not the syncer"]);
 workloads!(in_a_tenant, vc_harness::Tenant::shared("alpha"));
 workloads!(in_an_old_tenant, syncer_integration::old_tenant(), #[ignore = "slow: version skew"]);
 
