@@ -16,7 +16,9 @@ pub struct NetworkNamespace(Background);
 impl NetworkNamespace {
     /// It is held by a shell that waits for our end of a pipe to close, and then runs `last_words`.
     pub(crate) fn new(last_words: &str) -> Self {
-        let script = format!("echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad; echo; read -r _; {last_words}");
+        let script = format!(
+            "trap '' INT TERM; echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad; echo; read -r _; {last_words}"
+        );
         let mut command = Command::new("unshare");
         command.args(["--net", "sh", "-c", &script]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut holder = command.background();

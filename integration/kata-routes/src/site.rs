@@ -63,7 +63,7 @@ impl Site {
         let at = folder.display();
         let etcd = format!("etcd --data-dir {at}/etcd");
         let apiserver = format!(
-            "kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address 10.201.0.1 --cert-dir {at}/serving
+            "kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address 10.201.0.1 --cert-dir {at}
              --service-cluster-ip-range 10.96.0.0/16,fd00:96::/112 --token-auth-file {at}/tokens
              --service-account-issuer rig --service-account-key-file {at}/ca.key
              --service-account-signing-key-file {at}/ca.key --disable-admission-plugins ServiceAccount,RuntimeClass"
@@ -128,7 +128,7 @@ fn make_credentials(folder: &Path) {
     Command::new("sh").args(["-ec", script]).current_dir(folder).succeeds();
     let kubeconfig = json!({
         "apiVersion": "v1", "kind": "Config", "current-context": "rig",
-        "clusters": [{"name": "rig", "cluster": {"server": "https://10.201.0.1:6443", "insecure-skip-tls-verify": true}}],
+        "clusters": [{"name": "rig", "cluster": {"server": "https://10.201.0.1:6443", "certificate-authority": "apiserver.crt"}}],
         "users": [{"name": "rig", "user": {"token": "rig"}}],
         "contexts": [{"name": "rig", "context": {"cluster": "rig", "user": "rig"}}],
     });

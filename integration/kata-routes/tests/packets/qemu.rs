@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use kata_routes_integration::{Node, Site, Tenant, backend, endpoint, endpoints};
+use kata_routes_integration::{Node, Site, Tenant, backend, endpoint, endpoints, start};
 use serde_json::json;
-use vc_harness::{Run, lab};
+use vc_harness::{DEADLINE, eventually_within, lab};
 
 #[test]
 #[ignore = "slow: boots a kernel under software emulation"]
@@ -17,15 +17,21 @@ fn the_static_daemon_routes_services_in_a_virtual_machine_over_vsock() {
     let rootfs = node.folder.join("rootfs");
     let (rig, sandbox) = (rootfs.join("rig"), rootfs.join("run/kata/fixed"));
     [&rig, &sandbox].into_iter().try_for_each(fs::create_dir_all).unwrap();
-    for file in ["kubeconfig", "ca.crt", "tls.crt", "tls.key"] {
+    for file in ["kubeconfig", "apiserver.crt", "ca.crt", "tls.crt", "tls.key"] {
         fs::copy(site.folder.join(file), rig.join(file)).unwrap();
     }
     fs::write(rig.join("names"), format!("{} {} {web} {signals}\n", node.name, tenant.namespace)).unwrap();
     fs::write(sandbox.join(stand_in_shim::POD_UID), tenant.pod("vm", &node, "kata")).unwrap();
 
     let boot = lab::integration().join("kata-routes/qemu/boot");
-    let console = site.network.command(&[boot.to_str().unwrap()]).arg(rootfs).succeeds();
+    let log = node.folder.join("console");
+    let mut machine = start(&site.network.words([&boot, &rootfs].map(|path| path.to_str().unwrap())), &log);
+    let console = eventually_within(2 * DEADLINE, "the machine to halt", || {
+        let (halted, console) = (machine.try_wait().unwrap().is_some(), fs::read_to_string(&log).unwrap());
+        if halted { Ok(console) } else { Err(console) }
+    });
     for finding in [
+        "TLS with the guest failed",
         "Network is unreachable",
         &format!("tcp={}", backend(2)),
         "sctp=associated",
