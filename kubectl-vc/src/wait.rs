@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use clap::Args;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use serde_json::json;
-use vc_tenancy::{ACCEPTED, READY, UP_TO_DATE, VirtualCluster, reasons};
+use vc_tenancy::{ACCEPTED, READY, UP_TO_DATE, VirtualCluster, keys, reasons};
 
 use crate::output::printable;
 use crate::super_cluster::Target;
 
 const POLL: Duration = Duration::from_millis(250);
-/// A refusal may date from before the ClusterVersion was mended, so the manager gets a moment to withdraw it.
-const REFUSAL_GRACE: Duration = Duration::from_secs(5);
 /// An image pull or a crash may go well the second time.
 const FAILURE_GRACE: Duration = Duration::from_secs(30);
 /// An obstacle that lasts this long is worth a warning, even where there is no terminal to show progress.
@@ -121,10 +121,12 @@ impl WaitOptions {
         state: impl Fn(&VirtualCluster) -> State,
     ) -> anyhow::Result<VirtualCluster> {
         let mut progress = Progress::new(target, self.timeout);
+        let request = Timestamp::now().to_string();
         loop {
             let state = match target.find().await {
                 Ok(Some(vc)) if vc.metadata.deletion_timestamp.is_none() => match state(&vc) {
                     State::Ready => return Ok(vc),
+                    State::Refused(why) => confirm(target, &vc, &request, why).await?,
                     state => state,
                 },
                 Ok(_) => bail!("{target} was deleted"),
@@ -145,6 +147,17 @@ impl WaitOptions {
             progress.pause(&state).await?;
         }
     }
+}
+
+/// A refusal may date from before its cause was mended, so it counts only once the manager has looked again.
+async fn confirm(target: &Target, vc: &VirtualCluster, request: &str, why: String) -> anyhow::Result<State> {
+    if vc.status.as_ref().and_then(|status| status.observed_request.as_deref()) == Some(request) {
+        bail!(Refusal(format!("{target} is refused: {why}")));
+    }
+    if vc.annotations().get(keys::REQUEST).is_none_or(|present| present != request) {
+        target.patch(json!({"metadata": {"annotations": {keys::REQUEST: request}}})).await?;
+    }
+    Ok(State::Refused(why))
 }
 
 /// A wait outlasts a restart of the super apiserver.
@@ -175,9 +188,6 @@ impl<'a> Progress<'a> {
             self.reason = (reason.into(), Instant::now());
         }
         let lasted = self.reason.1.elapsed();
-        if matches!(state, State::Refused(_)) && lasted >= REFUSAL_GRACE {
-            bail!(Refusal(format!("{target} is refused: {message}")));
-        }
         if matches!(state, State::Failing(_)) && lasted >= FAILURE_GRACE {
             bail!("{target}: {message}");
         }

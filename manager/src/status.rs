@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use vc_tenancy::reasons::UPGRADE_FAILED;
 use vc_tenancy::{
-    ACCEPTED, Amounts, ApiServerAddress, Phase, Pin, READY, UP_TO_DATE, VirtualCluster, VirtualClusterStatus,
+    ACCEPTED, Amounts, ApiServerAddress, Phase, Pin, READY, UP_TO_DATE, VirtualCluster, VirtualClusterStatus, keys,
 };
 
 use crate::halt::{Cause, Halt};
@@ -53,6 +54,7 @@ pub fn after_pass(vc: &VirtualCluster, findings: Findings, halt: Option<Halt>, n
         // The snapshot may be another tenant's, or older than a loss of etcd's data.
         status.kube_system_uid = None;
     }
+    status.observed_request = vc.annotations().get(keys::REQUEST).cloned();
     status.cluster_version_name = findings.cluster_version.clone().or(status.cluster_version_name.take());
     status.kubernetes_version = findings.kubernetes_version.clone().or(status.kubernetes_version.take());
     status.cluster_namespace = findings.root_namespace.clone().or(status.cluster_namespace.take());

@@ -37,3 +37,5 @@ pub const SYNC_ERROR: &str = "tenancy.x-k8s.io/sync-error";
 pub const RESTORE_COUNT: &str = "tenancy.x-k8s.io/restore-count";
 /// Label on a VirtualCluster: `true` asks for its ClusterVersion as that is now. The manager then removes the label.
 pub const READY_FOR_UPGRADE: &str = "tenancy.x-k8s.io/ready-for-upgrade";
+/// Annotation on a VirtualCluster: a new value has the manager look at once, and repeat it in `status.observedRequest`.
+pub const REQUEST: &str = "tenancy.x-k8s.io/request";

@@ -166,6 +166,9 @@ pub struct VirtualClusterStatus {
     /// How often the tenant's state has been restored from a snapshot.
     #[serde(default)]
     pub restore_count: u32,
+    /// The value that the annotation `tenancy.x-k8s.io/request` had when the manager last looked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_request: Option<String>,
     /// What the tenant uses of its quota.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Amounts>,

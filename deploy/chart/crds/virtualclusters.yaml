@@ -342,6 +342,12 @@ spec:
                 description: Why the tenant is in this phase, in a sentence.
                 nullable: true
                 type: string
+              observedRequest:
+                description: >-
+                  The value that the annotation `tenancy.x-k8s.io/request` had when the manager
+                  last looked.
+                nullable: true
+                type: string
               phase:
                 default: Pending
                 enum:

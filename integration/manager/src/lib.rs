@@ -48,7 +48,7 @@ impl Trial {
 
     /// Brings on the pass that the manager would make within a minute.
     pub fn poke(&self) {
-        let note = format!("poked={:?}", std::time::SystemTime::now());
+        let note = format!("tenancy.x-k8s.io/request={:?}", std::time::SystemTime::now());
         self.home.kubectl(&["annotate", "--overwrite", &self.object(), &note]);
     }
 
