@@ -32,12 +32,12 @@ pub struct Guest {
 
 impl World {
     pub fn shared() -> &'static Self {
-        static SHARED: LazyLock<World> = LazyLock::new(World::start);
+        static SHARED: LazyLock<World> = LazyLock::new(|| World::start(&lab::folder()));
         &SHARED
     }
 
-    pub fn start() -> Self {
-        let folder = tempfile::tempdir_in(lab::folder()).expect("the lab's folder is writable");
+    pub fn start(parent: &Path) -> Self {
+        let folder = tempfile::tempdir_in(parent).expect("a writable folder");
         let path = |name: &str| folder.path().join(name).display().to_string();
         let write = |name: &str, text: &str| fs::write(path(name), text).expect("a writable folder");
         let start = |program: &str, flags: String| {

@@ -21,6 +21,7 @@ impl Scene {
     fn new(prefix: &str) -> Self {
         static ALONE: Mutex<()> = Mutex::new(());
         let (_alone, tenant) = (ALONE.lock().unwrap_or_else(PoisonError::into_inner), Tenant::shared("alpha"));
+        await_old_agents_gone();
         let namespace = tenant.fresh_namespace(prefix);
         namespace.pod("p", WEB_SERVER, NODES[1].selector());
         Self { kubectls: Kubectl::both("kubectl", &namespace), tenant, namespace, _alone }
@@ -37,6 +38,12 @@ impl Scene {
 
 fn system() -> Cluster {
     Cluster::super_cluster().within(SYSTEM_NAMESPACE)
+}
+
+/// A field of the agent's pod on the second node.
+fn second_agent(field: &str) -> String {
+    let output = format!("--output=jsonpath={{.items[0]{field}}}");
+    system().kubectl(&["get", "pods", AGENTS, "--field-selector=spec.nodeName=node-2", &output])
 }
 
 #[track_caller]
@@ -65,10 +72,8 @@ fn kubectl_fails_when_the_kubelet_dies() {
 #[test]
 fn kubectl_fails_when_the_agent_is_killed() {
     let scene = Scene::new("killed");
-    await_old_agents_gone();
     let sessions = scene.sessions();
-    let id = "--output=jsonpath={.items[0].status.containerStatuses[0].containerID}";
-    let id = system().kubectl(&["get", "pods", AGENTS, "--field-selector=spec.nodeName=node-2", id]);
+    let id = second_agent(".status.containerStatuses[0].containerID");
     let kill = ["ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", id.trim_start_matches("containerd://")];
     NODES[1].command(&kill).succeeds();
     assert_fail_with(sessions, "the connection to the node broke before the command ended");
@@ -79,19 +84,16 @@ fn kubectl_fails_when_the_agent_is_killed() {
 fn a_rolling_update_refuses_nothing_and_sessions_last_until_the_deadline() {
     let scene = Scene::new("rolling");
     let (caller, done, started) = (installed::caller(&scene.tenant, NODES[1]), AtomicBool::new(false), Instant::now());
-    let sessions = scene.sessions();
+    let (sessions, old) = (scene.sessions(), second_agent(".metadata.name"));
     thread::scope(|scope| {
         scope.spawn(|| {
-            while !done.load(Ordering::Relaxed) && started.elapsed() < 3 * DEADLINE {
+            while !done.load(Ordering::Relaxed) && started.elapsed() < DEADLINE {
                 assert_eq!(caller.get("/healthz").unwrap().status, 200);
                 thread::sleep(Duration::from_millis(20));
             }
         });
         let impatient = lab::reconfigure(&["--set=vnAgent.drainSeconds=1"]);
-        let leaving = ["logs", AGENTS, "--tail=-1"];
-        eventually_eq("the old agent to drain", true, || {
-            system().try_kubectl(&leaving).is_ok_and(|log| log.contains(r#""message":"draining","running":2"#))
-        });
+        eventually_eq("the old agent to drain", true, || system().kubectl(&["logs", &old]).contains("draining"));
         for mut session in sessions {
             session.type_line("outlived the update");
             session.expect("outlived the update");

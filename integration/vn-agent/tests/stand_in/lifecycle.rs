@@ -60,7 +60,7 @@ fn a_new_certificate_file_needs_no_restart() {
 
 #[test]
 fn known_tenants_are_served_while_the_apiserver_is_down() {
-    let mut world = World::start();
+    let mut world = World::start(World::shared().folder());
     let (guest, agent) = (world.guest("outage"), Agent::start(&world, &[]));
     world.apiserver = None;
     let failures = || agent.log().iter().filter(|record| record["level"] == "WARN").count();

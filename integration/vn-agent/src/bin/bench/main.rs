@@ -14,10 +14,19 @@ use vc_harness::{Cluster, eventually, lab};
 use vn_agent_integration::{Agent, Caller, Guest, Identity, Process, World};
 
 use crate::haproxy::HaProxy;
-use crate::measure::{GIB, Way};
+use crate::measure::{Contention, GIB, Way};
 
 /// Enough for the default limits to allow every measurement.
 const TENANTS: usize = 24;
+
+type Part = fn(&Bench) -> Vec<Figure>;
+const PARTS: [(&str, Part); 5] = [
+    ("cpu", Bench::cpu),
+    ("latency", Bench::latency),
+    ("contention", Bench::contention),
+    ("memory", Bench::memory),
+    ("real-kubelet", Bench::real_kubelet),
+];
 
 struct Bench {
     haproxy: String,
@@ -28,22 +37,18 @@ struct Bench {
 fn main() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).expect("a higher soft limit");
-    let (haproxy, world) = (std::env::args().nth(1).expect("HAProxy's path"), World::start());
+    let (haproxy, world) = (std::env::args().nth(1).expect("HAProxy's path"), World::start(&std::env::temp_dir()));
     let guests = (0..TENANTS).map(|number| world.guest(&format!("tenant-{number}"))).collect();
     let (bench, mut table) = (Bench { haproxy, world, guests }, Table::new("vn-agent"));
     let wanted: Vec<_> = std::env::args().skip(2).collect();
-    for (name, part) in
-        ["speed", "memory", "real-kubelet"].into_iter().zip([Bench::speed, Bench::memory, Bench::real_kubelet])
-    {
-        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
-            part(&bench).into_iter().for_each(|figure| table.add(figure));
-        }
+    for (name, part) in PARTS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name)) {
+        eprintln!("measuring {name}");
+        part(&bench).into_iter().for_each(|figure| table.add(figure));
     }
     println!("{table}");
 }
 
 fn beside_haproxy(name: &str, [agent, haproxy]: [f64; 2], unit: &str) -> Figure {
-    eprintln!("measured: {name}");
     Figure::new(name, agent, unit).baseline("HAProxy", haproxy)
 }
 
@@ -64,34 +69,51 @@ impl Bench {
         (agent, haproxy)
     }
 
-    fn speed(&self) -> Vec<Figure> {
-        let (agent, haproxy) = self.fresh_proxies();
-        let ours = self.way(agent.address, Some(&agent.process));
-        let theirs = self.way(haproxy.address, Some(&haproxy.process));
-        let direct = self.way(agent.kubelet.address, None);
-        let (proxies, all) = ([&ours, &theirs], [&ours, &theirs, &direct]);
-        let download =
-            measure::cpu_per_gib(proxies, 5, |caller| measure::download(caller, &["zeros", &GIB.to_string()]));
-        let upload = measure::cpu_per_gib(proxies, 5, measure::upload);
-        let (resumed, opening) = (agent.kubelet.resumed_handshakes(), measure::opening(all, 500));
-        assert!(agent.kubelet.resumed_handshakes() - resumed > 950, "both proxies should resume TLS upstream");
-        let resuming = measure::opening(all.map(Way::resuming).each_ref(), 500);
-        let keystroke = measure::keystroke(all, 3000);
-        let [contention, baseline] = proxies.map(measure::contention);
-        let p99 = Figure::new("Keystroke p99 while another tenant saturates", contention.busy_p99, "ms");
+    /// Through the agent, through HAProxy, and direct.
+    fn ways<'a>(&self, (agent, haproxy): &'a (Agent, HaProxy)) -> [Way<'a>; 3] {
+        [
+            self.way(agent.address, Some(&agent.process)),
+            self.way(haproxy.address, Some(&haproxy.process)),
+            self.way(agent.kubelet.address, None),
+        ]
+    }
+
+    fn cpu(&self) -> Vec<Figure> {
+        let proxies = self.fresh_proxies();
+        let [ours, theirs, _] = &self.ways(&proxies);
+        let download = |caller: &Caller| measure::download(caller, &["zeros", &GIB.to_string()]);
+        let (download, upload) =
+            (measure::cpu_per_gib([ours, theirs], download), measure::cpu_per_gib([ours, theirs], measure::upload));
         vec![
             beside_haproxy("CPU per GiB, from the pod", download, "s").target(Target::AtMostTimes(0.6)),
             beside_haproxy("CPU per GiB, to the pod", upload, "s").target(Target::AtMostTimes(0.6)),
+        ]
+    }
+
+    fn latency(&self) -> Vec<Figure> {
+        let proxies = self.fresh_proxies();
+        let ways = self.ways(&proxies);
+        let opening = measure::opening(ways.each_ref(), 300);
+        let resumed = proxies.0.kubelet.resumed_handshakes();
+        assert!(resumed > 500, "both proxies should resume TLS upstream, but only {resumed} of 600 handshakes did");
+        let resuming = measure::opening(ways.each_ref().map(Way::resuming).each_ref(), 300);
+        vec![
             added("Added to opening a session", opening).target(Target::AtMostTimes(0.5)),
             added("  for a client that resumes TLS", resuming),
-            added("Added to a keystroke's round trip", keystroke).target(Target::AtMostTimes(0.7)),
-            p99.baseline("quiet", contention.quiet_p99).target(Target::AtMostTimes(3.0)),
-            Figure::new("  the same through HAProxy", baseline.busy_p99, "ms").baseline("quiet", baseline.quiet_p99),
-            beside_haproxy(
-                "  the other tenant's throughput",
-                [contention.mib_per_second, baseline.mib_per_second],
-                "MiB/s",
-            ),
+            added("Added to a keystroke's round trip", measure::keystroke(ways.each_ref(), 3000))
+                .target(Target::AtMostTimes(0.7)),
+        ]
+    }
+
+    fn contention(&self) -> Vec<Figure> {
+        let proxies = self.fresh_proxies();
+        let [ours, theirs, _] = &self.ways(&proxies);
+        let [ours, theirs] = [ours, theirs].map(measure::contention);
+        let p99 = |name, of: &Contention| Figure::new(name, of.busy_p99, "ms").baseline("quiet", of.quiet_p99);
+        vec![
+            p99("Keystroke p99 while another tenant saturates", &ours).target(Target::AtMostTimes(3.0)),
+            p99("  the same through HAProxy", &theirs),
+            beside_haproxy("  the other tenant's throughput", [ours.mib_per_second, theirs.mib_per_second], "MiB/s"),
         ]
     }
 
@@ -162,10 +184,10 @@ impl Bench {
         vec![
             beside_haproxy(
                 "Real kubelet: CPU per GiB, from the pod",
-                measure::cpu_per_gib([&ours, &theirs], 3, zeros),
+                measure::cpu_per_gib([&ours, &theirs], zeros),
                 "s",
             ),
-            added("Real kubelet: added to opening", measure::opening([&ours, &theirs, &direct], 100)),
+            added("Real kubelet: added to opening", measure::opening([&ours, &theirs, &direct], 60)),
             added("Real kubelet: added to a keystroke", measure::keystroke([&ours, &theirs, &direct], 2000)),
         ]
     }

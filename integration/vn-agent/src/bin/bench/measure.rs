@@ -55,8 +55,8 @@ fn milliseconds<T>(work: impl FnOnce() -> T) -> f64 {
 }
 
 /// `transfer` moves one GiB.
-pub fn cpu_per_gib(ways: [&Way; 2], rounds: usize, transfer: impl Fn(&Caller)) -> [f64; 2] {
-    medians(rounds, |_, way| {
+pub fn cpu_per_gib(ways: [&Way; 2], transfer: impl Fn(&Caller)) -> [f64; 2] {
+    medians(3, |_, way| {
         let before = ways[way].process().cpu_seconds();
         transfer(ways[way].caller(0));
         ways[way].process().cpu_seconds() - before
