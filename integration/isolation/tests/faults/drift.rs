@@ -2,7 +2,7 @@
 
 use isolation_integration::{Replica, Scaled, Site, config_map, list, object, pending_pod, pod};
 use serde_json::{Value, json};
-use vc_harness::{eventually, eventually_eq};
+use vc_harness::{Run, eventually, eventually_eq};
 
 use crate::witness::{SHAKY, Witness, alone};
 
@@ -51,38 +51,38 @@ fn populate(site: &Site) {
         json!({}),
         json!({"imagePullSecrets": secrets}),
     )])));
-    for object in &objects {
-        site.copy(&path(object));
-    }
+    eventually("the copies", || site.below.command(&["get"]).args(objects.iter().map(path)).attempt());
+}
+
+fn paths(name: &str) -> Vec<String> {
+    every_kind(name).iter().map(|(object, _)| path(object)).collect()
 }
 
 fn spoil(site: &Site) {
     for (object, patch) in every_kind("changed") {
         site.below.kubectl(&["patch", &path(&object), "--type=merge", "--patch", &patch.to_string()]);
     }
-    for (object, _) in every_kind("deleted") {
-        site.below.kubectl(&["delete", &path(&object), "--wait=false"]);
-    }
-    for (object, _) in every_kind("orphaned") {
-        site.kubectl(&["delete", &path(&object), "--wait=false"]);
-    }
+    site.below.command(&["delete", "--wait=false"]).args(paths("deleted")).succeeds();
+    site.command(&["delete", "--wait=false"]).args(paths("orphaned")).succeeds();
+}
+
+fn await_copies_without(site: &Site, paths: &[String], words: &str) {
+    eventually(&format!("{paths:?} without {words:?}"), || {
+        let copies = site.below.command(&["get", "--output=json"]).args(paths).attempt()?;
+        if copies.contains(words) { Err(copies) } else { Ok(()) }
+    });
 }
 
 fn assert_repaired(site: &Site) {
-    for (object, _) in every_kind("changed") {
-        eventually_eq(&path(&object), false, || site.copy(&path(&object)).to_string().contains("spoilt"));
-    }
+    await_copies_without(site, &paths("changed"), "spoilt");
     // A pod never goes down twice, so its original follows it.
     eventually_eq("the pod to go", false, || site.exists("pod/deleted"));
-    for (object, _) in every_kind("deleted").into_iter().filter(|(object, _)| object["kind"] != "Pod") {
-        eventually(&path(&object), || {
-            let copy = site.below.try_get(&path(&object))?;
-            copy["metadata"]["deletionTimestamp"].is_null().then_some(()).ok_or("it is still going".to_owned())
-        });
-    }
-    for (object, _) in every_kind("orphaned") {
-        site.await_no_copy(&path(&object));
-    }
+    let mut recreated = paths("deleted");
+    recreated.retain(|path| path != "Pod/deleted");
+    await_copies_without(site, &recreated, "deletionTimestamp");
+    eventually_eq("the orphans to go", "", || {
+        site.below.command(&["get", "--ignore-not-found", "--output=name"]).args(paths("orphaned")).succeeds()
+    });
     assert_eq!(site.copy("service/deleted")["spec"]["clusterIP"], site.field("service/deleted", ".spec.clusterIP"));
 }
 

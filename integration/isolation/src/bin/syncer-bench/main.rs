@@ -8,8 +8,9 @@ mod watching;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use isolation_integration::Replica;
+use tokio::signal::unix::{SignalKind, signal};
 use vc_harness::Tenant;
 use vc_harness::bench::{Figure, Table, Target};
 
@@ -36,9 +37,13 @@ async fn main() -> Result<()> {
     let (tenants, pods) = size.unwrap_or(FULL_SIZE);
     let mut run = Run { table: Table::new("syncer"), syncer: Replica::only(), started: Instant::now() };
     let load = Load::prepare(&run.idle_tenants(tenants).await?).await?;
-    let outcome = run.under_load(&load, pods).await;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let outcome = tokio::select! {
+        outcome = run.under_load(&load, pods) => outcome,
+        _ = terminate.recv() => Err(anyhow!("stopped before the end")),
+    };
     println!("{}", run.table);
-    if size.is_some() {
+    if size.is_some() && outcome.is_ok() {
         load.clean_up().await?;
     }
     outcome
