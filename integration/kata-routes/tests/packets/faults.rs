@@ -63,6 +63,7 @@ fn a_guest_repairs_its_table_and_route_by_itself_and_leaves_other_tables_alone()
 #[test]
 fn a_scan_repairs_iptables_rules_and_is_quiet_otherwise() {
     let mut scene = stock_scene();
+    scene.settle();
     scene.node.start("200ms");
     let service = scene.service("web", json!({"sessionAffinity": "ClientIP"}), endpoints([2, 3]));
     eventually_eq("a scan", true, || scene.guest.status(&scene.node)["scanSeconds"].is_number());

@@ -1,5 +1,7 @@
 //! Real packets through real kernels' rules, from API objects onwards.
 
+#![expect(clippy::unwrap_used, reason = "the helpers of tests may panic too")]
+
 mod cli;
 mod faults;
 mod kernel;

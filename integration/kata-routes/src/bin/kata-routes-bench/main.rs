@@ -28,6 +28,7 @@ fn main() {
     let mut guests: Vec<_> = (0..SCANNED_GUESTS).map(|_| boot(&node, &small, &few)).collect();
     let setup = median(milliseconds(&node, "setupSeconds"));
     let scan = scan_rounds(&mut node);
+    eprintln!("  new guest: {setup:.1} ms, scan: {scan:.1} ms");
     node.daemon = None;
     let ours_few = kata_routes(&small, &few);
 
@@ -43,6 +44,7 @@ fn main() {
         one_change_to_all(&guests, &small.service("fan-out", json!({"ports": [{"port": 80}]}), endpoints([1])));
     let node_memory = node.daemon.as_ref().map_or(f64::NAN, resident_mebibytes);
     let guest_memory = guests.iter().flat_map(|guest| &guest.daemon).map(resident_mebibytes).fold(f64::NAN, f64::max);
+    eprintln!("  one change: {fan_out:.1} ms, node: {node_memory:.1} MiB, guest: {guest_memory:.1} MiB");
     drop((node, guests, large_guest));
     let proxy_many = kube_proxy(&many);
 
@@ -128,7 +130,9 @@ fn measure(host: &Host, service: &Service, start: impl FnOnce() -> Background) -
     let process = start();
     let cold = until_reached(host, service, started, None);
     eprintln!("  cold: {cold:.0} ms");
-    Outcome { cold, change: one_change(host, service), memory: resident_mebibytes(&process) }
+    let change = one_change(host, service);
+    eprintln!("  one change: {change:.1} ms");
+    Outcome { cold, change, memory: resident_mebibytes(&process) }
 }
 
 fn kata_routes(tenant: &Tenant, service: &Service) -> Outcome {
