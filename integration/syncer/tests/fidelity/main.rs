@@ -1,5 +1,8 @@
 //! A tenant can't tell its cluster from a real one. None of these tests disturbs another.
 
+// So that clippy takes the functions that tests call for test code too.
+#![cfg(test)]
+
 mod cases;
 mod config;
 mod disruption;

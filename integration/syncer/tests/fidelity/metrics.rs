@@ -15,7 +15,7 @@ fn top_shows_a_busy_pod_and_the_autoscaler_adds_another() {
     site.apply(pod("idle", IDLE, json!({})));
     site.kubectl(&["autoscale", "deployment/busy", "--max=2", "--cpu=50%"]);
 
-    let top = |arguments: &[&str]| site.try_kubectl(&[&["top", "--no-headers"], arguments].concat());
+    let top = |arguments: &[&str]| site.try_kubectl(&[&["top"], arguments, &["--no-headers"]].concat());
     eventually("the busy container's figures", || {
         let table = top(&["pods", "--containers", "--selector=app=busy"])?;
         let row: Vec<_> = table.split_whitespace().collect();
