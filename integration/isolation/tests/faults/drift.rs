@@ -29,7 +29,8 @@ fn every_kind(name: &str) -> Vec<(Value, Value)> {
             json!({"spec": {"podSelector": {"matchLabels": {"app": "spoilt"}}}}),
         ),
         (object("PersistentVolumeClaim", name, json!({"spec": claim})), labelled.clone()),
-        (object("ServiceAccount", name, json!({})), labelled.clone()),
+        // Its labels and annotations are the operator's to set.
+        (object("ServiceAccount", name, json!({})), json!({"automountServiceAccountToken": true})),
         (object("PodDisruptionBudget", name, json!({"spec": {"selector": selector, "maxUnavailable": 1}})), labelled),
         (pending_pod(name, json!({}), json!({})), json!({"metadata": {"annotations": {"note": "spoilt"}}})),
     ]
@@ -75,6 +76,7 @@ fn await_copies_without(site: &Site, paths: &[String], words: &str) {
 
 fn assert_repaired(site: &Site) {
     await_copies_without(site, &paths("changed"), "spoilt");
+    await_copies_without(site, &paths("changed"), r#""automountServiceAccountToken": true"#);
     // A pod never goes down twice, so its original follows it.
     eventually_eq("the pod to go", false, || site.exists("pod/deleted"));
     let mut recreated = paths("deleted");
