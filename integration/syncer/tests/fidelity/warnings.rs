@@ -39,7 +39,12 @@ fn a_refusal_is_explained_in_the_tenants_names_and_holds_nothing_up() {
         assert!(!events.contains(site.real_name()), "{events}");
     }
     site.ready("welcome");
-    let repeats = site.kubectl(&["get", "events", "--field-selector=reason=SyncFailed", "--output=name"]);
+    let repeats = site.kubectl(&[
+        "get",
+        "events",
+        "--field-selector=reason=SyncFailed,involvedObject.name=unwelcome",
+        "--output=name",
+    ]);
     assert_eq!(repeats.lines().count(), 2, "{repeats}");
 
     drop(refusal);
