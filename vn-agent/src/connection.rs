@@ -23,9 +23,10 @@ const MAX_UNSENT: usize = 64 * 1024;
 
 pub async fn serve(agent: Arc<Agent>, socket: TcpStream, stranger: Stranger) {
     let peer = stranger.address;
-    let greeting = timeout(agent.options.handshake_timeout, greet(&agent, socket)).await;
+    let greeting = timeout(agent.options.handshake_timeout, greet(&agent, socket));
+    let greeting = stranger.evicted.run_until_cancelled(greeting).await.and_then(Result::ok);
     drop(stranger);
-    let (stream, pin, tenant) = match greeting.map_err(io::Error::from).flatten() {
+    let (stream, pin, tenant) = match greeting.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
         Ok(greeted) => greeted,
         Err(error) => {
             agent.failed_handshakes.inc();

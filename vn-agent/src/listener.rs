@@ -1,6 +1,7 @@
 //! Accepts connections, and hands the port over to a successor without refusing any.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -14,9 +15,8 @@ use tokio_util::sync::CancellationToken;
 use crate::options::Options;
 use crate::{Agent, connection, kernel};
 
-/// Connections that have not shown a certificate yet. The limit per address keeps one pod from taking them all.
+/// Connections that have not shown a certificate yet.
 const MAX_STRANGERS: usize = 4096;
-const MAX_STRANGERS_PER_ADDRESS: usize = 512;
 /// Closing a listener resets the connections that it has begun to accept, so they get this long to arrive.
 const HANDOVER: Duration = Duration::from_secs(1);
 /// Accepting fails when descriptors run out, and trying again at once would spin.
@@ -52,10 +52,9 @@ pub async fn serve(listener: TcpListener, agent: &Arc<Agent>, stop: &Cancellatio
 async fn accept(listener: &TcpListener, agent: &Arc<Agent>, strangers: &Strangers) {
     loop {
         match listener.accept().await {
-            Ok((socket, peer)) => match strangers.admit(peer.ip()) {
-                Some(stranger) => drop(agent.running.spawn(connection::serve(agent.clone(), socket, stranger))),
-                None => drop(agent.failed_handshakes.inc()),
-            },
+            Ok((socket, peer)) => {
+                agent.running.spawn(connection::serve(agent.clone(), socket, strangers.admit(peer.ip())));
+            }
             Err(error) => {
                 tracing::warn!(%error, "can't accept a connection");
                 sleep(ACCEPT_PAUSE).await;
@@ -64,31 +63,49 @@ async fn accept(listener: &TcpListener, agent: &Arc<Agent>, strangers: &Stranger
     }
 }
 
+/// The connections that are still in their handshake, by address and order of arrival.
 #[derive(Clone, Default)]
-struct Strangers(Arc<Mutex<HashMap<IpAddr, usize>>>);
+struct Strangers(Arc<Mutex<Waiting>>);
 
-/// A connection's place among those that are still in their handshake.
+#[derive(Default)]
+struct Waiting {
+    by_address: HashMap<IpAddr, BTreeMap<u64, CancellationToken>>,
+    arrivals: u64,
+}
+
 pub struct Stranger {
     pub address: IpAddr,
+    /// Cancelled when the place is needed for another.
+    pub evicted: CancellationToken,
+    arrival: u64,
     all: Strangers,
 }
 
 impl Strangers {
-    fn admit(&self, address: IpAddr) -> Option<Stranger> {
-        let mut counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if counts.get(&address) >= Some(&MAX_STRANGERS_PER_ADDRESS) || counts.values().sum::<usize>() >= MAX_STRANGERS {
-            return None;
+    /// When all places are taken, the address that has the most loses its oldest, so silent sockets keep no one out.
+    fn admit(&self, address: IpAddr) -> Stranger {
+        let mut waiting = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if waiting.by_address.values().map(BTreeMap::len).sum::<usize>() >= MAX_STRANGERS
+            && let Some(most) = waiting.by_address.values_mut().max_by_key(|places| places.len())
+            && let Some((_, oldest)) = most.pop_first()
+        {
+            oldest.cancel();
         }
-        *counts.entry(address).or_default() += 1;
-        Some(Stranger { address, all: self.clone() })
+        waiting.arrivals += 1;
+        let (arrival, evicted) = (waiting.arrivals, CancellationToken::new());
+        waiting.by_address.entry(address).or_default().insert(arrival, evicted.clone());
+        Stranger { address, evicted, arrival, all: self.clone() }
     }
 }
 
 impl Drop for Stranger {
     fn drop(&mut self) {
-        let mut counts = self.all.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(count @ 2..) = counts.remove(&self.address) {
-            counts.insert(self.address, count - 1);
+        let mut waiting = self.all.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Entry::Occupied(mut places) = waiting.by_address.entry(self.address) {
+            places.get_mut().remove(&self.arrival);
+            if places.get().is_empty() {
+                places.remove();
+            }
         }
     }
 }
@@ -98,12 +115,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_address_cannot_take_every_place() {
+    fn a_flood_evicts_only_its_own() {
         let strangers = Strangers::default();
-        let flood = |host: u8| (0..1000).filter_map(|_| strangers.admit([10, 0, 0, host].into())).collect::<Vec<_>>();
-        let floods: Vec<_> = (0..9).map(flood).collect();
-        assert_eq!(floods.iter().map(Vec::len).collect::<Vec<_>>(), [512, 512, 512, 512, 512, 512, 512, 512, 0]);
-        drop(floods);
-        assert!(strangers.0.lock().unwrap().is_empty());
+        let from = |host: usize| strangers.admit([10, 0, 0, host as u8].into());
+        let early = from(100);
+        let flood: Vec<_> = (0..2 * MAX_STRANGERS).map(|number| from(number % 8)).collect();
+        let late = from(101);
+        assert!(!early.evicted.is_cancelled() && !late.evicted.is_cancelled());
+        assert_eq!(flood.iter().filter(|it| !it.evicted.is_cancelled()).count(), MAX_STRANGERS - 2);
+        drop((early, flood, late));
+        assert!(strangers.0.lock().unwrap().by_address.is_empty());
     }
 }

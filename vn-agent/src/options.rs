@@ -119,6 +119,9 @@ pub struct Limits {
     /// MiB a second per tenant, both directions together; 0 for no limit
     #[arg(long, default_value_t = 0)]
     pub max_mib_per_second: u32,
+    /// MiB of recordings an hour per tenant
+    #[arg(long, default_value_t = 256, value_parser = value_parser!(u32).range(1..))]
+    pub max_recording_mib_per_hour: u32,
 }
 
 /// Takes `:PORT` for all addresses, as Go programs do.

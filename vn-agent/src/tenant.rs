@@ -38,6 +38,7 @@ pub struct Tenant {
     pub filtering: Arc<Mutex<()>>,
     pub connections: Semaphore,
     pub interactive_bytes: Bucket,
+    pub recorded_bytes: Bucket,
     expired: CancellationToken,
     limits: Limits,
     sessions: Arc<Semaphore>,
@@ -59,6 +60,10 @@ impl Tenant {
             filtering: Arc::default(),
             connections: Semaphore::new(limits.max_sessions as usize + SPARE_CONNECTIONS),
             interactive_bytes: Bucket::new(INTERACTIVE_BYTES, Duration::from_millis(50)),
+            recorded_bytes: Bucket::new(
+                u64::from(limits.max_recording_mib_per_hour) * MIB / 3600,
+                Duration::from_hours(1),
+            ),
             expired: expired.clone(),
             limits,
             sessions: Arc::new(Semaphore::new(limits.max_sessions as usize)),

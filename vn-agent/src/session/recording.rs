@@ -13,10 +13,14 @@ use vn_agent_protocol::conversation::TerminalEvent;
 use vn_agent_protocol::route::PodRequest;
 
 use crate::audit::Record;
+use crate::bucket::Bucket;
 use crate::options::Options;
 
 /// A size is about 30 bytes of JSON.
 const MAX_INCOMPLETE_SIZE: usize = 256;
+
+/// About what a new file takes on disk.
+const FILE_COST: usize = 8192;
 
 pub struct Recording<W = File> {
     file: W,
@@ -43,7 +47,9 @@ impl Recording {
             "command": record.command.as_deref().unwrap_or("attach"),
         });
         let (path, room) = (folder.join(&name), (options.max_recording_mib as usize) << 20);
+        let tenant = record.tenant.clone();
         let created = tokio::task::spawn_blocking(move || {
+            charge(&tenant.recorded_bytes, FILE_COST)?;
             Self::new(OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?, room, &header)
         });
         match created.await.map_err(io::Error::from).flatten() {
@@ -65,7 +71,7 @@ impl<W: Write> Recording<W> {
         Ok(Self { file, room, started: Instant::now(), incomplete_character: Vec::new(), incomplete_size: Vec::new() })
     }
 
-    pub fn write(&mut self, events: Vec<TerminalEvent>) -> io::Result<()> {
+    pub fn write(&mut self, events: Vec<TerminalEvent>, allowance: &Bucket) -> io::Result<()> {
         let seconds = self.started.elapsed().as_micros() as f64 / 1e6;
         let mut lines = String::new();
         for event in events {
@@ -79,6 +85,7 @@ impl<W: Write> Recording<W> {
         }
         self.room =
             self.room.checked_sub(lines.len()).ok_or(io::Error::other("its recording has reached the limit"))?;
+        charge(allowance, lines.len())?;
         self.file.write_all(lines.as_bytes())
     }
 
@@ -106,6 +113,14 @@ impl<W: Write> Recording<W> {
     }
 }
 
+fn charge(allowance: &Bucket, bytes: usize) -> io::Result<()> {
+    if allowance.try_take(bytes) {
+        Ok(())
+    } else {
+        Err(io::Error::other("this cluster has used up its recordings for the hour"))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -114,10 +129,15 @@ mod tests {
     fn characters_and_sizes_survive_any_cut() {
         let (output, sizes) =
             ("é\u{1b}[1m→\"😀\r\n".as_bytes(), br#"{"Width":100,"Height":30} {"width":7,"height":5}"#);
+        let allowance = Bucket::new(1 << 20, std::time::Duration::from_secs(1));
         for length in 1..10 {
             let mut recording = Recording::new(Vec::new(), 1 << 20, &json!({})).unwrap();
-            recording.write(output.chunks(length).map(|it| TerminalEvent::Output(it.to_vec())).collect()).unwrap();
-            recording.write(sizes.chunks(length).map(|it| TerminalEvent::Resize(it.to_vec())).collect()).unwrap();
+            recording
+                .write(output.chunks(length).map(|it| TerminalEvent::Output(it.to_vec())).collect(), &allowance)
+                .unwrap();
+            recording
+                .write(sizes.chunks(length).map(|it| TerminalEvent::Resize(it.to_vec())).collect(), &allowance)
+                .unwrap();
             let lines = str::from_utf8(&recording.file).unwrap().lines().skip(1);
             let events: Vec<(f64, String, String)> = lines.map(|line| serde_json::from_str(line).unwrap()).collect();
             let texts = |code| events.iter().filter(|it| it.1 == code).map(|it| it.2.as_str()).collect::<Vec<_>>();

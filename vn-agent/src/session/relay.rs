@@ -20,10 +20,12 @@ use super::recording::Recording;
 use crate::audit::{End, Record};
 use crate::tls::{ClientSide, Side, TlsStream, UpstreamSide};
 
-/// A client that reads nothing is still read, for its pings and its stdin, until this much waits for it.
-const MAX_CLIENT_BACKLOG: usize = 256 * 1024;
+/// More than one read leaves waiting. Up to this, a client that reads nothing is still read, for its pings and its stdin.
+const USUAL_BACKLOG: usize = 256 * 1024;
 /// The system calls of a turn cost about as much as carrying this many bytes.
 const TURN_COST: usize = 1024;
+/// And so does inflating the headers of a new stream.
+const STREAM_COST: usize = 8 * 1024;
 /// How often a session that is in the bulk lane or blocked is looked at.
 const REVIEW: Duration = Duration::from_secs(1);
 /// A session that costs less than this between two reviews leaves the bulk lane.
@@ -96,13 +98,22 @@ impl Relay {
         }
     }
 
-    fn account(&mut self, from_client: usize, from_pod: usize) -> Result<(), Stop> {
+    fn account(&mut self, from_client: usize, from_pod: usize, upstream_backlog: usize) -> Result<(), Stop> {
         self.paused_until = self.record.spend(from_client, from_pod);
-        self.record.hold(self.conversation.held())?;
-        let cost = TURN_COST + from_client + from_pod;
+        self.record.hold(self.conversation.held() + upstream_backlog.saturating_sub(USUAL_BACKLOG))?;
+        let streams = std::mem::take(&mut self.transcript.streams_opened);
+        let cost = TURN_COST + streams * STREAM_COST + from_client + from_pod;
         self.cost_since_review += cost;
-        if self.lane == Lane::Interactive && !self.record.tenant.interactive_bytes.try_take(cost) {
-            return Err(Stop::ChangeLane(Lane::Bulk));
+        self.pace(cost)
+    }
+
+    /// Keeps the tenant within its share of the threads that carry other tenants' keystrokes.
+    fn pace(&mut self, cost: usize) -> Result<(), Stop> {
+        let share = &self.record.tenant.interactive_bytes;
+        match self.lane {
+            Lane::Interactive if share.borrow(cost).is_some() => return Err(Stop::ChangeLane(Lane::Bulk)),
+            Lane::Recorded => self.paused_until = self.paused_until.max(share.borrow(cost)),
+            Lane::Interactive | Lane::Bulk => {}
         }
         Ok(())
     }
@@ -111,7 +122,7 @@ impl Relay {
         let (Some(recording), Some(events)) = (&mut self.recording, &mut self.transcript.terminal) else {
             return Ok(());
         };
-        recording.write(std::mem::take(events)).map_err(|error| {
+        recording.write(std::mem::take(events), &self.record.tenant.recorded_bytes).map_err(|error| {
             Stop::Interrupted(End::RecordingFailed, format!("this terminal session can't be recorded: {error}"))
         })
     }
@@ -162,6 +173,10 @@ impl Session {
             })?;
         }
         self.send_backlogs(cx)?;
+        // Before the read as well, or every new session of a tenant in debt would get one turn for free.
+        if self.relay.paused_until.is_none() {
+            self.relay.pace(0)?;
+        }
         if let Some(until) = self.relay.paused_until {
             if pause.get_or_insert_with(|| Box::pin(sleep_until(until))).as_mut().poll(cx).is_pending() {
                 return Ok(());
@@ -178,7 +193,7 @@ impl Session {
             } else {
                 conversation.output_stalled();
             }
-            if upstream.backlog() == 0 && client.backlog() < MAX_CLIENT_BACKLOG && conversation.is_listening() {
+            if upstream.backlog() == 0 && client.backlog() < USUAL_BACKLOG && conversation.is_listening() {
                 let closed = || Stop::ClientClosed;
                 receive(client, cx, &mut from_client, closed, |bytes| {
                     conversation.client_sent(bytes, out, transcript)
@@ -191,7 +206,7 @@ impl Session {
         }
         // Other sessions get their turn before this one reads again.
         cx.waker().wake_by_ref();
-        carried.and(self.relay.account(from_client.unwrap_or(0), from_pod.unwrap_or(0)))
+        carried.and(self.relay.account(from_client.unwrap_or(0), from_pod.unwrap_or(0), self.upstream.backlog()))
     }
 
     /// Sends on what `work` puts out, even if it then fails.

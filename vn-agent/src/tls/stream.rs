@@ -236,13 +236,14 @@ impl<C: Side, S: AsyncRead + AsyncWrite + Unpin> TlsStream<C, S> {
     pub fn poll_drain(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         while !self.unsent.is_empty() {
             match ready!(Pin::new(&mut self.socket).poll_write(cx, &self.unsent)) {
-                Ok(written) if written > 0 => self.unsent = self.unsent.split_off(written),
+                Ok(written) if written > 0 => drop(self.unsent.drain(..written)),
                 failed => {
                     self.unsent = Vec::new();
                     return Poll::Ready(Err(failed.err().unwrap_or(ErrorKind::WriteZero.into())));
                 }
             }
         }
+        self.unsent = Vec::new();
         Poll::Ready(Ok(()))
     }
 }

@@ -1,6 +1,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
+use vn_agent_integration::World;
 
 use crate::{failure, setup};
 
@@ -55,4 +56,13 @@ fn terminal_sessions_are_recorded_or_not_run() {
     let requests = agent.kubelet.requests().len();
     assert_eq!(terminal(&["cat"]).err().unwrap().status, 503);
     assert_eq!(agent.kubelet.requests().len(), requests);
+}
+
+#[test]
+fn one_tenant_cannot_fill_the_folder_of_recordings() {
+    let (folder, other) = (tempfile::tempdir().unwrap(), World::shared().guest("verbose-2"));
+    let flag = format!("--recording-dir={}", folder.path().display());
+    let (_, agent, caller) = setup("verbose-1", &[&flag, "--max-recording-mib-per-hour=1"]);
+    assert!(failure(caller.try_exec(&["zeros", "5000000"], "&tty=1", "").unwrap().wait()).contains("for the hour"));
+    agent.caller(&other).try_exec(&["cat"], "&tty=1", "").unwrap().echo(b"unaffected");
 }

@@ -64,6 +64,7 @@ impl SpdyRelay {
         if let Some(port) = headers.get("port").and_then(parse_port) {
             transcript.saw_port(port);
         }
+        transcript.streams_opened += 1;
         self.last_stream = stream;
         self.open.insert(stream, channel);
         Ok(())
@@ -145,6 +146,10 @@ impl Conversation for SpdyRelay {
                 Frame::SynStream { stream, ref headers, .. } => self.stream_opened(stream, headers, transcript)?,
                 Frame::Data { stream, payload, .. } if Some(stream) == self.resize_stream => {
                     transcript.saw_data(Channel::Resize, payload);
+                }
+                // Kubernetes sends neither, and each would cost an inflation.
+                Frame::SynReply { .. } | Frame::Headers { .. } => {
+                    return Err(Violation::Malformed("SPDY frame: headers on an open stream"));
                 }
                 Frame::Reset { stream, .. } if self.purpose == Purpose::PortForward => drop(self.open.remove(&stream)),
                 // Even numbers are answers to the upstream's own pings.

@@ -16,6 +16,8 @@ pub struct Transcript {
     pub names: Arc<PodNames>,
     pub conclusion: Option<Conclusion>,
     pub ports: Vec<u16>,
+    /// Each costs far more time than its bytes suggest. Whoever accounts for that resets it.
+    pub streams_opened: usize,
     /// `Some` while the session is being recorded. The recorder empties it after every call.
     pub terminal: Option<Vec<TerminalEvent>>,
     incomplete_status: Vec<u8>,

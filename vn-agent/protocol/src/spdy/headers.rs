@@ -5,8 +5,9 @@ use flate2::{Decompress, FlushDecompress};
 use super::{dictionary, take_word};
 use crate::{Violation, within};
 
-/// Inflated size of one block. Kubernetes' own are below 100 bytes.
-pub const MAX_HEADER_BLOCK: usize = 4096;
+/// Inflated size of one block. Kubernetes' own are below 100 bytes. Blocks are passed on uncompressed, so this also
+/// limits how much a client's bytes can grow.
+pub const MAX_HEADER_BLOCK: usize = 256;
 /// How far back deflate can refer.
 const WINDOW: usize = 32 * 1024;
 /// The empty stored block that ends a flush, less the three bits that start it.
@@ -37,8 +38,12 @@ fn pairs(mut block: &[u8]) -> Option<Vec<(&[u8], &[u8])>> {
         let length = take_word(&mut block)? as usize;
         block.split_off(..length)
     };
-    let pairs = (0..count).map(|_| Some((text()?, text()?))).collect::<Option<_>>()?;
-    block.is_empty().then_some(pairs)
+    let pairs: Vec<_> = (0..count).map(|_| Some((text()?, text()?))).collect::<Option<_>>()?;
+    // Go folds case and splits values at NUL, so it would read such a block otherwise than the audit record does.
+    let is_plain = |(name, value): &(&[u8], &[u8])| {
+        name.is_ascii() && !name.iter().any(u8::is_ascii_uppercase) && !value.contains(&0)
+    };
+    (block.is_empty() && pairs.iter().all(is_plain)).then_some(pairs)
 }
 
 /// A flush leaves a zlib stream with no state but the text so far. Keeping that text, not a 40 KiB decompressor, is
@@ -140,6 +145,14 @@ mod tests {
         zlib.set_dictionary(dictionary::BYTES).unwrap();
         zlib.decompress_vec(&deflated[6..], &mut text, FlushDecompress::Sync).unwrap();
         assert_eq!(text, headers.0.repeat(2));
+    }
+
+    #[test]
+    fn refuses_what_go_would_read_otherwise() {
+        for pair in [("port", "22\0x"), ("Port", "22")] {
+            let deflated = real_zlib()(&Headers::new(&[pair]).0);
+            assert!(matches!(Inflater::default().read(&deflated), Err(Violation::Malformed(_))), "{pair:?}");
+        }
     }
 
     #[test]

@@ -9,7 +9,8 @@ use vn_agent_protocol::websocket::{self, BINARY};
 use crate::invariants::{self, Said, meaning, read_spdy, read_websocket};
 
 fn spdy_frames() -> impl Strategy<Value = (Vec<u8>, Vec<Said>)> {
-    let frame = (0..7, 1..1u32 << 31, any::<bool>(), vec(any::<u8>(), 0..300), vec(("[a-z]{1,12}", ".{0,20}"), 0..4));
+    let frame =
+        (0..7, 1..1u32 << 31, any::<bool>(), vec(any::<u8>(), 0..300), vec(("[a-z]{1,12}", "[ -~]{0,20}"), 0..4));
     vec(frame, 0..12).prop_map(|frames| {
         let (mut encoder, mut bytes, mut said) = (Encoder::default(), Vec::new(), Vec::new());
         for (kind, stream, fin, payload, pairs) in frames {

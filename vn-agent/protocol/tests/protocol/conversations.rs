@@ -1,5 +1,6 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use flate2::{Compress, Compression, FlushCompress};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -7,7 +8,7 @@ use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::protocol::frame::Frame as TheirFrame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use vn_agent_protocol::conversation::Conclusion;
-use vn_agent_protocol::spdy::{Encoder, Frame, Headers};
+use vn_agent_protocol::spdy::{Encoder, Frame, Headers, MAX_HEADER_BLOCK};
 use vn_agent_protocol::websocket::{self, BINARY, TEXT};
 
 use crate::invariants::{self, Kind, SUPER_NAMESPACE, Said, Session, read_spdy, read_websocket};
@@ -141,4 +142,25 @@ fn a_ping_goes_upstream_only_while_the_session_is_quiet() {
     assert!(session.out.to_client.ends_with(&ping) && !session.out.to_upstream.ends_with(&ping));
     session.client_sends(&ping).unwrap();
     assert!(session.out.to_upstream.ends_with(&ping));
+}
+
+#[test]
+fn compressed_headers_cannot_swell_much() {
+    let mut zlib = Compress::new(Compression::best(), false);
+    let mut block = [&1u32.to_be_bytes()[..], &1u32.to_be_bytes(), b"a"].concat();
+    let padding = MAX_HEADER_BLOCK - block.len() - 4;
+    block.extend([&(padding as u32).to_be_bytes()[..], &vec![b'x'; padding]].concat());
+    let mut control = |kind: u8, lead: &[u8]| {
+        let mut deflated = Vec::with_capacity(1000);
+        zlib.compress_vec(&block, &mut deflated, FlushCompress::Sync).unwrap();
+        [&[0x80, 3, 0, kind, 0, 0, 0, (lead.len() + deflated.len()) as u8], lead, &deflated].concat()
+    };
+    let opening = |stream: u32| [&stream.to_be_bytes()[..], &[0; 6]].concat();
+    let streams: Vec<_> = (7..2007).step_by(2).flat_map(|stream| control(1, &opening(stream))).collect();
+
+    let mut session = Session::open(Kind::Spdy);
+    session.client_sends(&streams).unwrap();
+    assert!(session.out.to_upstream.len() < 12 * streams.len());
+    assert_eq!(session.transcript.streams_opened, 1003);
+    assert!(session.client_sends(&control(8, &7u32.to_be_bytes())).is_err());
 }

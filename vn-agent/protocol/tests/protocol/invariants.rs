@@ -70,8 +70,11 @@ pub fn spdy(input: &[u8]) {
     assert_eq!((again.0, again.1), (whole.0, None));
 }
 
-/// Each frame's opcode and payload, and the bytes of an unfinished one.
-pub fn read_websocket(bytes: &[u8], step: usize) -> (Vec<(u8, Vec<u8>)>, Result<usize, Violation>) {
+/// An opcode and a payload.
+type Message = (u8, Vec<u8>);
+
+/// The whole frames, and the length of an unfinished one.
+pub fn read_websocket(bytes: &[u8], step: usize) -> (Vec<Message>, Result<usize, Violation>) {
     let (mut splitter, mut frames) = (Splitter::default(), Vec::new());
     let split = bytes.chunks(step).try_for_each(|piece| {
         splitter.split(piece, |frame| {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use vn_agent_integration::{Caller, Exec, Process, run_only_when_idle};
 
 pub const GIB: usize = 1 << 30;
-const CHUNK: [u8; 32 * 1024] = [0; 32 * 1024];
+static CHUNK: [u8; 32 * 1024] = [0; 32 * 1024];
 /// Long enough for every thread to go to sleep, as it does between real keystrokes.
 const PAUSE: Duration = Duration::from_micros(500);
 /// For a proxy to finish with what was just closed or sent.
