@@ -17,6 +17,8 @@ preflight() {
   for program in unshare nsenter flock setsid pgrep; do
     command -v $program >/dev/null || missing+=("$program, from util-linux or procps")
   done
+  ! command -v nsenter >/dev/null || [[ $(nsenter --help) == *--wdns* ]] ||
+    missing+=("util-linux 2.38 or later, as in Debian 12 and Ubuntu 24.04")
   ((${#missing[@]})) || return 0
   printf 'lab: this machine lacks %s\n' "${missing[@]}" >&2
   exit 1

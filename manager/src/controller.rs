@@ -164,9 +164,11 @@ async fn save_status(
 ) -> Result<(), Halt> {
     if vc.status.as_ref() != Some(&status) {
         let (phase, reason, detail) = (status.phase, status.reason.clone(), status.message.clone());
-        vc.status = Some(status);
+        let is_news = vc.status.replace(status).is_none_or(|old| (old.phase, &old.message) != (phase, &detail));
         api.replace_status(&vc.name_any(), &PostParams::default(), vc).await.during("write the status")?;
-        tracing::info!(?phase, reason, detail, "status changed");
+        if is_news {
+            tracing::info!(?phase, reason, detail, "status changed");
+        }
     }
     Ok(())
 }

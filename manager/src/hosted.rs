@@ -36,6 +36,7 @@ pub async fn provision(
     let versions = Versions::read(manager, vc, tenant, root).await?;
     let templates = &versions.in_effect();
     findings.cluster_version = Some(versions.current_name().into());
+    findings.refusal.clone_from(&tenant.ignored_wish);
     let mode = if tenant.mode != Mode::Running && !templates.etcd_has_volume() {
         let message = "this tenant's etcd has no volume, so it can be neither paused nor restored";
         findings.refusal = Some(Cause::new("NoVolume", message));
@@ -65,7 +66,8 @@ pub async fn provision(
     }
 
     let progress = if is_applied { workloads.progress() } else { Err(None) };
-    if is_applied && workloads.is(Component::ApiServer, diagnosis::is_settled) {
+    // The status shows an upgrade before it is committed, so no one takes it for finished too soon.
+    if is_applied && vc.phase() == Phase::Updating && workloads.is(Component::ApiServer, diagnosis::is_settled) {
         versions.commit(manager, vc, root).await?;
     }
     findings.upgrade = Some(match (versions.refusal(), progress) {

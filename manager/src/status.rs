@@ -62,8 +62,8 @@ pub fn after_pass(vc: &VirtualCluster, findings: Findings, halt: Option<Halt>, n
     status.kube_system_uid = status.kube_system_uid.take().or(findings.kube_system_uid.clone());
     status.usage = findings.usage.clone().or(status.usage.take());
     if let Some(pin) = findings.pin.clone() {
-        // The previous certificate stays good until the last apiserver that holds it has gone.
-        let previous = status.kubelet_client_certificate_hashes.drain(..).find(|old| *old != pin);
+        // The oldest certificate stays good until the last apiserver that holds it has gone.
+        let previous = status.kubelet_client_certificate_hashes.drain(..).rfind(|old| *old != pin);
         let previous = previous.filter(|_| !findings.api_server_is_current);
         status.kubelet_client_certificate_hashes = [pin].into_iter().chain(previous).collect();
     }
@@ -174,7 +174,8 @@ impl Report {
     fn conclude(mut self, state: Result<(), Cause>) -> VirtualClusterStatus {
         self.set(READY, state, "TenantControlPlaneRunning", "the tenant is ready for use");
         let find = |type_, status| self.status.conditions.iter().find(|it| it.type_ == type_ && it.status == status);
-        let ready = find(READY, "False").or(find(UP_TO_DATE, "False")).or(find(READY, "True"));
+        let ready =
+            find(READY, "False").or(find(ACCEPTED, "False")).or(find(UP_TO_DATE, "False")).or(find(READY, "True"));
         (self.status.reason, self.status.message) = ready.map(|it| (it.reason.clone(), it.message.clone())).unzip();
         self.status
     }
@@ -285,7 +286,8 @@ mod tests {
         };
         pins(&old, true);
         assert_eq!(pins(&new, false), [new.clone(), old.clone()]);
-        assert_eq!(pins(&new, false), [new.clone(), old]);
+        let newer = Pin::of_certificate(b"newer");
+        assert_eq!(pins(&newer, false), [newer.clone(), old]);
         assert_eq!(pins(&new, true), [new]);
         let deleting = while_deleting(&vc, Cause::new("Deleting", ""), Timestamp::now());
         assert_eq!(deleting.kubelet_client_certificate_hashes, []);

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use kube::ResourceExt;
 use vc_tenancy::{Owner, Purpose, ServiceType, VirtualCluster, names};
 
-use crate::halt::Halt;
+use crate::halt::{Cause, Halt};
 use crate::pki::AUTHORITY_DAYS;
 use crate::template::Component;
 
@@ -55,6 +55,8 @@ pub struct Tenant {
     pub service_type: Option<ServiceType>,
     pub mode: Mode,
     pub has_run: bool,
+    /// A bad field of a running tenant. Its default is used, so that certificates are still renewed.
+    pub ignored_wish: Option<Cause>,
     pub certificate_days: i64,
     pub service_range: ServiceRange,
 }
@@ -69,45 +71,54 @@ impl Tenant {
             purpose: Purpose::Root,
         };
         let key = root_namespace(&owner)?;
-        let invalid = |message: String| Err(Halt::refused("InvalidSpec", message));
-
-        check_origin(vc, policy)?;
         let domain = vc.spec.domain().to_owned();
         if !names::is_dns_subdomain(&format!("kubernetes.default.svc.{domain}")) {
-            return invalid(format!("spec.clusterDomain {domain:?} is not a lower-case DNS name"));
+            let message = format!("spec.clusterDomain {domain:?} is not a lower-case DNS name");
+            return Err(Halt::refused("InvalidSpec", message));
         }
+        let mut faults: Vec<_> = check_origin(vc, policy).err().into_iter().collect();
+
         let exposure = vc.spec.exposure.clone().unwrap_or_default();
-        let (service_type, mut extra_names) = (exposure.service_type, exposure.extra_names);
-        if let Some(type_) = service_type.map(|it| format!("{it:?}")).filter(|it| !policy.exposure_types.contains(it)) {
-            return invalid(format!("spec.exposure has type {type_}, which the chart's manager.exposureTypes lacks"));
+        let (mut service_type, mut extra_names) = (exposure.service_type, exposure.extra_names);
+        if let Some(type_) = service_type.take_if(|type_| !policy.exposure_types.contains(&format!("{type_:?}"))) {
+            faults.push(format!("spec.exposure has type {type_:?}, which the chart's manager.exposureTypes lacks"));
         }
-        if let Some(name) = extra_names.iter().find(|name| !is_host(name)) {
-            return invalid(format!("spec.exposure has the extra name {name:?}: no lower-case DNS name or IP address"));
+        for name in extra_names.extract_if(.., |name| !is_host(name)) {
+            faults.push(format!("spec.exposure has the extra name {name:?}: no lower-case DNS name or IP address"));
         }
-        if let Some(name) = vc.labels().get(EXTERNAL_DOMAIN) {
-            if !is_host(name) {
-                return invalid(format!("the label {EXTERNAL_DOMAIN} is {name:?}, not a lower-case DNS name"));
+        match vc.labels().get(EXTERNAL_DOMAIN) {
+            Some(name) if !is_host(name) => {
+                faults.push(format!("the label {EXTERNAL_DOMAIN} is {name:?}, not a lower-case DNS name"));
             }
-            extra_names.push(name.clone());
+            name => extra_names.extend(name.cloned()),
         }
         let certificate_days = match vc.spec.pki_expire_days {
             None | Some(0) => DEFAULT_CERTIFICATE_DAYS,
             Some(days @ 1..=AUTHORITY_DAYS) => days,
-            Some(days) => return invalid(format!("spec.pkiExpireDays is {days}, not from 1 to {AUTHORITY_DAYS}")),
+            Some(days) => {
+                faults.push(format!("spec.pkiExpireDays is {days}, not from 1 to {AUTHORITY_DAYS}"));
+                DEFAULT_CERTIFICATE_DAYS
+            }
         };
-        if let Some(wish) = vc.spec.service_cidr.as_deref().filter(|wish| !wish.is_empty())
-            && wish.parse::<ServiceRange>().as_ref() != Ok(service_range)
-        {
-            return Err(Halt::refused(
-                "ServiceCIDRMismatch",
-                format!(
-                    "spec.serviceCidr is {wish:?}, but every tenant shares the super cluster's Service range \
-                     {service_range}; leave the field out"
-                ),
-            ));
-        }
+
+        let fault = faults.into_iter().next().map(|fault| Cause::new("InvalidSpec", fault));
+        let ignored_wish = match fault.or_else(|| service_range.check(vc.spec.service_cidr.as_deref()).err()) {
+            Some(fault) if !vc.has_run() || vc.spec.imported.is_some() => return Err(Halt::Refused(fault)),
+            fault => fault,
+        };
         let (mode, has_run, service_range) = (Mode::of(vc), vc.has_run(), service_range.clone());
-        Ok(Self { key, owner, domain, extra_names, service_type, mode, has_run, certificate_days, service_range })
+        Ok(Self {
+            key,
+            owner,
+            domain,
+            extra_names,
+            service_type,
+            mode,
+            has_run,
+            ignored_wish,
+            certificate_days,
+            service_range,
+        })
     }
 }
 
@@ -116,7 +127,7 @@ fn is_host(name: &str) -> bool {
 }
 
 /// A control plane is either made from a ClusterVersion or imported.
-fn check_origin(vc: &VirtualCluster, policy: &Policy) -> Result<(), Halt> {
+fn check_origin(vc: &VirtualCluster, policy: &Policy) -> Result<(), String> {
     let (spec, version) = (&vc.spec, &vc.spec.cluster_version_name);
     let fault = match &spec.imported {
         None if version.is_empty() => "spec.clusterVersionName is missing".into(),
@@ -132,7 +143,7 @@ fn check_origin(vc: &VirtualCluster, policy: &Policy) -> Result<(), Halt> {
         }
         _ => return Ok(()),
     };
-    Err(Halt::refused("InvalidSpec", fault))
+    Err(fault)
 }
 
 fn root_namespace(owner: &Owner) -> Result<String, Halt> {
@@ -156,6 +167,19 @@ fn root_namespace(owner: &Owner) -> Result<String, Halt> {
 /// One CIDR, or two on a dual-stack cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServiceRange(Vec<(IpAddr, u8)>);
+
+impl ServiceRange {
+    fn check(&self, wish: Option<&str>) -> Result<(), Cause> {
+        let Some(wish) = wish.filter(|wish| !wish.is_empty() && wish.parse().as_ref() != Ok(self)) else {
+            return Ok(());
+        };
+        let message = format!(
+            "spec.serviceCidr is {wish:?}, but every tenant shares the super cluster's Service range {self}; leave \
+             the field out"
+        );
+        Err(Cause::new("ServiceCIDRMismatch", message))
+    }
+}
 
 impl FromStr for ServiceRange {
     type Err = String;
@@ -224,6 +248,16 @@ mod tests {
             assert!(cause.message.starts_with(&format!("spec.{field} ")), "{cause:?}");
         }
         assert!(check("red", json!({"serviceCidr": "10.96.0.0/16"})).is_ok());
+    }
+
+    #[test]
+    fn a_running_tenant_goes_on_without_a_bad_field() {
+        let exposure = json!({"type": "LoadBalancer", "extraNames": ["a b", "a.example"]});
+        let mut vc = fixtures::virtual_cluster("red", json!({"exposure": exposure}));
+        vc.status = fixtures::object(json!({"phase": "Running"}));
+        let tenant = Tenant::new(&vc, &fixtures::policy()).unwrap();
+        assert_eq!((tenant.service_type, tenant.extra_names), (None, vec!["a.example".to_owned()]));
+        assert!(tenant.ignored_wish.unwrap().message.contains("type LoadBalancer"));
     }
 
     proptest! {

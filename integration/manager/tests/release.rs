@@ -1,4 +1,4 @@
-//! What helm does to running tenants. These tests replace every daemon.
+//! What a stranger gets: the demo, the packages, and what helm does to running tenants.
 
 use std::process::Command;
 use std::sync::Mutex;
@@ -82,4 +82,15 @@ fn tenants_outlive_an_uninstall_and_the_packaged_release_takes_them_over() {
     plugin("create -f samples/virtualcluster.yaml").unwrap();
     plugin(&format!("exec sample -- kubectl run p --image {} -- sleep 1000", vc_harness::BUSYBOX)).unwrap();
     assert_eq!(eventually("an exec", || plugin("exec sample -- kubectl exec p -- hostname")), "p");
+}
+
+#[test]
+#[ignore = "slow: starts two control planes"]
+fn the_demo_can_be_run_twice() {
+    let _turn = ONE_AT_A_TIME.lock();
+    for _ in 0..2 {
+        let tour = Command::new(lab::integration().join("demo")).arg("tour").succeeds();
+        assert_eq!(tour.matches("\nhello from green").count(), 2, "by exec and by port-forward: {tour}");
+    }
+    Cluster::super_cluster().kubectl(&["vc", "delete", "blue", "green"]);
 }

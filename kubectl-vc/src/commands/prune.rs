@@ -31,6 +31,10 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
     ensure!(state == State::Ready, "{target} is not ready: {}", state.message());
     let entrance = Entrance::open(cluster, &vc, 0).await?;
     let (tenant, all) = (entrance.client().await?, ListParams::default());
+    let kube_system =
+        Api::<Namespace>::all(tenant.clone()).get("kube-system").await.explain("can't read the tenant")?;
+    let known = vc.status.as_ref().and_then(|status| status.kube_system_uid.clone());
+    ensure!(kube_system.uid() == known, "the etcd of {target} has lost its data; restore a snapshot first");
     let verdict = if options.yes { "deleted" } else { "is orphaned; --yes deletes it" };
     let mut found = false;
 

@@ -1,4 +1,4 @@
-//! The three calls of etcd's gRPC API that snapshots need, through a port-forward.
+//! The calls of etcd's gRPC API that snapshots need, through a port-forward.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,6 +33,8 @@ const MAX_RESPONSE: usize = 512 << 20;
 /// etcd takes 128 operations and 1.5 MiB in a transaction.
 const BATCH_ENTRIES: usize = 128;
 const BATCH_BYTES: usize = 1 << 20;
+const DEACTIVATE: i32 = 2;
+const NO_SPACE: i32 = 1;
 const CALL_DEADLINE: Duration = Duration::from_secs(120);
 
 /// Without `limit` and `revision` it is a `DeleteRangeRequest` too.
@@ -86,6 +88,47 @@ struct RequestOp {
     put: Entry,
 }
 
+#[derive(Clone, PartialEq, Message)]
+struct DeleteRangeResponse {
+    #[prost(message, required, tag = "1")]
+    header: ResponseHeader,
+    #[prost(int64, tag = "2")]
+    deleted: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct CompactionRequest {
+    #[prost(int64, tag = "1")]
+    revision: i64,
+    #[prost(bool, tag = "2")]
+    physical: bool,
+}
+
+/// The default one lists the alarms.
+#[derive(Clone, PartialEq, Message)]
+struct AlarmRequest {
+    #[prost(int32, tag = "1")]
+    action: i32,
+    #[prost(uint64, tag = "2")]
+    member: u64,
+    #[prost(int32, tag = "3")]
+    alarm: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct AlarmResponse {
+    #[prost(message, repeated, tag = "2")]
+    alarms: Vec<Alarm>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Alarm {
+    #[prost(uint64, tag = "1")]
+    member: u64,
+    #[prost(int32, tag = "2")]
+    alarm: i32,
+}
+
 pub struct Etcd(Grpc<Channel>);
 
 impl Etcd {
@@ -124,7 +167,7 @@ impl Etcd {
     }
 
     pub async fn replace_all(&mut self, entries: impl Iterator<Item = anyhow::Result<Entry>>) -> anyhow::Result<()> {
-        let () = self.call("/etcdserverpb.KV/DeleteRange", all_keys()).await?;
+        self.empty().await?;
         let mut batch = TxnRequest::default();
         for entry in entries {
             let put = entry?;
@@ -134,6 +177,23 @@ impl Etcd {
             batch.success.push(RequestOp { put });
         }
         self.commit(batch).await
+    }
+
+    /// Also frees the space, since a database that is full, or would be with both states, takes no writes.
+    async fn empty(&mut self) -> anyhow::Result<()> {
+        let gone: DeleteRangeResponse = self.call("/etcdserverpb.KV/DeleteRange", all_keys()).await?;
+        if gone.deleted > 0 {
+            let history = CompactionRequest { revision: gone.header.revision, physical: true };
+            let () = self.call("/etcdserverpb.KV/Compact", history).await?;
+        }
+        let () = self.call("/etcdserverpb.Maintenance/Defragment", ()).await?;
+        let raised: AlarmResponse = self.call("/etcdserverpb.Maintenance/Alarm", AlarmRequest::default()).await?;
+        for Alarm { member, alarm } in raised.alarms.into_iter().filter(|it| it.alarm == NO_SPACE) {
+            let () = self
+                .call("/etcdserverpb.Maintenance/Alarm", AlarmRequest { action: DEACTIVATE, member, alarm })
+                .await?;
+        }
+        Ok(())
     }
 
     async fn commit(&mut self, batch: TxnRequest) -> anyhow::Result<()> {

@@ -10,13 +10,13 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use vc_tenancy::reasons::UPGRADE_REFUSED;
-use vc_tenancy::{ClusterVersion, ClusterVersionSpec, VirtualCluster, keys};
+use vc_tenancy::{ClusterVersion, ClusterVersionSpec, VirtualCluster, keys, names};
 
 use super::upgrade;
 use crate::halt::{Cause, During, Halt};
 use crate::pki::Secrets;
 use crate::root::{self, Root};
-use crate::template::{Addresses, Templates};
+use crate::template::{Addresses, Component, Templates};
 use crate::tenant::{Mode, Tenant};
 use crate::{Manager, diagnosis};
 
@@ -40,6 +40,9 @@ impl Versions {
         let wanted = &vc.spec.cluster_version_name;
         let current = match Version::copy(root).await? {
             Some(copy) if vc.has_run() => copy,
+            None if vc.has_run() && root.list::<StatefulSet>().await?.contains_key(Component::Etcd.name()) => {
+                Version::recover(manager, vc, root).await?
+            }
             copy => {
                 let version = Version::new(wanted, published(manager, wanted).await?)?;
                 if copy.as_ref().is_some_and(|copy| copy.spec != version.spec) {
@@ -106,8 +109,11 @@ fn asks_for_upgrade(vc: &VirtualCluster) -> bool {
 }
 
 async fn published(manager: &Manager, name: &str) -> Result<ClusterVersionSpec, Halt> {
-    let version = Api::<ClusterVersion>::all(manager.client.clone()).get_opt(name).await;
     let missing = || Halt::refused("ClusterVersionNotFound", format!("ClusterVersion {name:?} not found"));
+    if !names::is_dns_subdomain(name) {
+        return Err(missing());
+    }
+    let version = Api::<ClusterVersion>::all(manager.client.clone()).get_opt(name).await;
     Ok(version.during("read the ClusterVersion")?.ok_or_else(missing)?.spec)
 }
 
@@ -121,6 +127,21 @@ impl Version {
         let data = map.and_then(|map| map.data).unwrap_or_default();
         let spec = data.get("spec").and_then(|spec| serde_json::from_str(spec).ok());
         data.get("name").zip(spec).map(|(name, spec)| Self::new(name, spec)).transpose()
+    }
+
+    /// For a running tenant whose copy was deleted. Its ClusterVersion may have been edited since.
+    async fn recover(manager: &Manager, vc: &VirtualCluster, root: &Root) -> Result<Self, Halt> {
+        if !asks_for_upgrade(vc) {
+            let message = format!(
+                "the ConfigMap {COPY} is missing from the root namespace; the label {}=true takes the ClusterVersion \
+                 as it is now, unchecked",
+                keys::READY_FOR_UPGRADE
+            );
+            return Err(Halt::refused("TemplatesMissing", message));
+        }
+        let name = &vc.spec.cluster_version_name;
+        let version = Self::new(name, published(manager, name).await?)?;
+        version.save(root).await.map(|()| version)
     }
 
     async fn save(&self, root: &Root) -> Result<(), Halt> {

@@ -10,6 +10,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use vc_tenancy::keys;
 
+use super::ADDED_BY_THE_SYNCER;
 use crate::halt::Halt;
 use crate::tenant::ServiceRange;
 
@@ -20,6 +21,7 @@ pub struct Facts {
     kube_system_uid: Option<String>,
     real_node: Option<String>,
     has_scheduler: bool,
+    has_own_dns: bool,
     service_range: String,
 }
 
@@ -30,7 +32,10 @@ impl Facts {
         let scheduler = Api::<Lease>::namespaced(client.clone(), "kube-system").get_opt("kube-scheduler").await?;
         let held = scheduler.and_then(|lease| lease.spec).filter(|spec| spec.holder_identity.as_deref() > Some(""));
         let renewed = held.and_then(|spec| spec.renew_time);
+        let dns = Api::<Service>::namespaced(client.clone(), "kube-system").get_opt("kube-dns").await?;
+        let (label, syncer) = ADDED_BY_THE_SYNCER;
         Ok(Self {
+            has_own_dns: dns.is_some_and(|dns| dns.labels().get(label).is_none_or(|value| value != syncer)),
             kube_system_uid: Api::<Namespace>::all(client.clone()).get("kube-system").await?.uid(),
             real_node: nodes.items.first().map(ResourceExt::name_any),
             has_scheduler: renewed.is_some_and(|time| Timestamp::now().duration_since(time.0) < SCHEDULER_SILENCE),
@@ -50,6 +55,12 @@ impl Facts {
         if self.has_scheduler {
             let message = "the control plane runs a scheduler, and the super cluster's has to place its pods; stop it";
             return Err(Halt::refused("HasScheduler", message));
+        }
+        // Its address is by convention the tenth of the range, which here leads to the super cluster's DNS.
+        if self.has_own_dns && known_uid.is_none() {
+            let message = "the control plane has a Service kube-system/kube-dns from before the import; delete it and \
+                           its Deployment, and CoreDNS is installed for you";
+            return Err(Halt::refused("HasDNS", message));
         }
         if self.service_range.parse().as_ref() != Ok(range) {
             let message = format!(
@@ -90,6 +101,7 @@ mod tests {
             kube_system_uid: Some("a".into()),
             real_node: None,
             has_scheduler: false,
+            has_own_dns: false,
             service_range: "10.96.0.0/16".into(),
         };
         let judge = |facts: Facts, known| facts.judge(&"10.96.0.0/16".parse().unwrap(), known);
@@ -98,6 +110,7 @@ mod tests {
             (judge(fit(), Some("b")), "AnotherControlPlane"),
             (judge(Facts { real_node: Some("n".into()), ..fit() }, None), "HasNodes"),
             (judge(Facts { has_scheduler: true, ..fit() }, None), "HasScheduler"),
+            (judge(Facts { has_own_dns: true, ..fit() }, None), "HasDNS"),
             (judge(Facts { service_range: "10.96.0.0/12".into(), ..fit() }, None), "ServiceCIDRMismatch"),
         ] {
             assert_eq!(refusal(outcome).reason, reason);

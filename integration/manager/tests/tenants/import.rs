@@ -6,7 +6,7 @@ use std::process::Command;
 
 use manager_integration::{BareControlPlane, Trial, Witness, assert_contains, secret_file};
 use serde_json::json;
-use vc_harness::{Cluster, Run, Tenant, eventually_eq};
+use vc_harness::{Cluster, Run, Tenant, eventually, eventually_eq};
 
 fn import(trial: &Trial, kubeconfig: &Path, certificate: &Path, key: &Path) -> Command {
     let mut command = trial.vc("import", &["--tenant-kubeconfig"]);
@@ -48,6 +48,10 @@ fn an_imported_control_plane_runs_pods_and_is_left_as_it_was() {
     import_plane(&trial, &plane).succeeds();
     let witness = Witness::new(cluster.clone());
     assert!(trial.copies("default").exists("pod/witness"));
+    let dns = cluster.within("kube-system").field("service/kube-dns", ".spec.clusterIP");
+    let answer =
+        eventually("DNS", || cluster.exec("witness", "nslookup -type=a kube-dns.kube-system.svc.cluster.local"));
+    assert_contains(answer.split_once("Name:").unwrap().1, &dns);
     assert_eq!(trial.copies("default").field("configmap/earlier", ".data.a"), "b");
     assert_contains(&trial.vc("pause", &[]).fails(), "is imported");
 

@@ -95,7 +95,7 @@ fn a_snapshot_mends_an_emptied_etcd_and_revives_a_deleted_tenant_elsewhere() {
     assert_eq!(heir.tenant().field("configmap/witness", ".data.written"), "before");
     assert_eq!(heir.whoami_by_token(&token), "system:serviceaccount:default:default");
     eventually("the Deployment's new pod", || {
-        heir.tenant().exec("deployment/web", "nslookup kubernetes.default.svc.cluster.local")
+        heir.tenant().exec("deployment/web", "nslookup -type=a kubernetes.default.svc.cluster.local")
     });
     heir.tenant().kubectl(&["expose", "deployment/web", "--port=80"]);
 }

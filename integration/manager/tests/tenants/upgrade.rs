@@ -30,7 +30,8 @@ fn from_1_33_to_1_34_with_refusals_and_a_failure_on_the_way() {
         trial.named_cluster_version("broken", |spec| container(spec, "apiServer")["args"][0] = "--gone".into());
     witness.execs_throughout(|| {
         let error = upgrade(&broken).fails();
-        assert_contains(&error, "has failed: pod apiserver-1 exited with code 1: Error: unknown flag: --gone");
+        assert_contains(&error, "has failed: pod apiserver-1 exited with code 1");
+        assert_contains(&error, "unknown flag: --gone");
         assert_contains(&error, &format!("to give up, upgrade to {old}"));
         trial.await_status("Updating", "TenantControlPlaneUpgradeFailed", "unknown flag");
         assert_contains(&upgrade(&old).succeeds(), "Kubernetes v1.33.4");
