@@ -54,6 +54,7 @@ is_installed() { helm status virtualcluster --namespace "$NAMESPACE" >/dev/null 
 install_chart() {
   local chart=$ROOT/deploy/chart file values=()
   for file in "$INTEGRATION"/*/lab-values.yaml; do values+=(--values "$file"); done
+  [ "$LAB_PROFILE" = release ] || values+=(--set clusterVersion.goGC=200)
   # helm creates CRDs, but never updates them.
   if [ -d "$chart/crds" ] && is_installed; then
     kubectl apply --server-side --force-conflicts -f "$chart/crds" >/dev/null

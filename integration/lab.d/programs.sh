@@ -55,6 +55,8 @@ lab_environment() {
     KUBECACHEDIR "$LAB_DIR/cache/kubectl" \
     HELM_CACHE_HOME "$LAB_DIR/cache/helm" \
     CARGO_NET_OFFLINE true
+  # Tests are short of CPU, not of memory. Benchmarks run release builds, and leave Go's collector as it is.
+  [ "${binaries##*/}" = release ] || echo 'export GOGC=300'
   # shellcheck disable=SC2016 # PATH is the caller's, at the time of the call.
   printf 'export PATH=%q:"$PATH":/usr/sbin:/sbin\n' "$binaries:$kubernetes/bin:$conda/bin:$debian/bin"
   echo 'unset http_proxy https_proxy all_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY'
