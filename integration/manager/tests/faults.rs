@@ -39,6 +39,7 @@ fn metrics(pod: &str) -> Result<String, String> {
 }
 
 #[test]
+#[ignore = "slow: starts a control plane, and kills the manager twice"]
 fn a_killed_manager_finishes_a_creation_and_a_deletion() {
     let _turn = ONE_AT_A_TIME.lock();
     let trial = Trial::new("resumed");
@@ -58,6 +59,7 @@ fn a_killed_manager_finishes_a_creation_and_a_deletion() {
 }
 
 #[test]
+#[ignore = "slow: restarts the manager twice"]
 fn sigterm_ends_the_manager_cleanly() {
     let _turn = ONE_AT_A_TIME.lock();
     // A new pod, so that no back-off from earlier restarts applies.

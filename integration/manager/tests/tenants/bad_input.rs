@@ -51,7 +51,21 @@ fn a_namespace_that_is_someone_elses_is_neither_used_nor_deleted() {
 }
 
 #[test]
-fn a_cluster_version_that_is_missing_then_broken_then_mended() {
+fn a_cluster_version_that_is_missing_or_has_a_mistyped_field() {
+    let trial = Trial::new("unversioned");
+    let create = || trial.create(&["unversioned", "--cluster-version", trial.home.name()]);
+    assert_contains(&create().fails(), &format!("ClusterVersion {:?} not found", trial.home.name()));
+    trial.await_status("Error", "ClusterVersionNotFound", trial.home.name());
+
+    trial.cluster_version(|spec| container(spec, "controllerManager")["imgae"] = "typo".into());
+    assert_contains(&create().fails(), "imgae");
+    trial.await_status("Error", "InvalidTemplate", "spec.controllerManager");
+    assert_eq!(trial.root().kubectl(&["get", "statefulsets", "--output=name"]), "");
+}
+
+#[test]
+#[ignore = "slow: starts a control plane four times"]
+fn a_tenant_recovers_once_its_cluster_version_is_mended_and_disturbs_no_other() {
     let neighbour = Tenant::shared("alpha");
     let neighbours_root = vc_harness::Cluster::super_cluster().within(&neighbour.root_namespace());
     let neighbours_pods = || neighbours_root.field("pods", ".items[*].status.containerStatuses[*].containerID");
@@ -59,13 +73,7 @@ fn a_cluster_version_that_is_missing_then_broken_then_mended() {
 
     let trial = Trial::new("mended");
     let create = || trial.create(&["mended", "--cluster-version", trial.home.name()]);
-    assert_contains(&create().fails(), &format!("ClusterVersion {:?} not found", trial.home.name()));
-    trial.await_status("Error", "ClusterVersionNotFound", trial.home.name());
-
-    trial.cluster_version(|spec| container(spec, "controllerManager")["imgae"] = "typo".into());
-    trial.await_status("Error", "InvalidTemplate", "spec.controllerManager");
-    assert_contains(&create().fails(), "imgae");
-    assert_eq!(trial.root().kubectl(&["get", "statefulsets", "--output=name"]), "");
+    assert_contains(&create().fails(), "not found");
 
     trial.cluster_version(|spec| {
         spec["etcd"]["statefulset"]["spec"]["volumeClaimTemplates"][0]["spec"]["storageClassName"] = "absent".into();

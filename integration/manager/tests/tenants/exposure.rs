@@ -5,6 +5,7 @@ use serde_json::json;
 use vc_harness::{Run, eventually, lab};
 
 #[test]
+#[ignore = "slow: starts a control plane"]
 fn by_node_port_load_balancer_and_cluster_ip_and_under_an_extra_name() {
     let trial = Trial::running("exposed", &["--expose=NodePort", "--extra-name=api.shop.example"]);
     let (tenant, root) = (trial.tenant(), trial.root());

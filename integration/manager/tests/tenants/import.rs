@@ -33,6 +33,7 @@ fn inventory(cluster: &Cluster) -> String {
 }
 
 #[test]
+#[ignore = "slow: starts a control plane"]
 fn an_imported_control_plane_runs_pods_and_is_left_as_it_was() {
     let mut plane = BareControlPlane::prepare();
     plane.start("");

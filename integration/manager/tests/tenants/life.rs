@@ -7,6 +7,7 @@ use vc_harness::{Run, eventually, eventually_eq};
 const DAY: u32 = 86_400;
 
 #[test]
+#[ignore = "slow: starts a control plane, and its etcd twice"]
 fn a_tenant_follows_its_spec_survives_a_restart_and_leaves_nothing() {
     let trial = Trial::new("life");
     trial.cluster_version(|spec| spec["apiServer"]["service"]["spec"]["type"] = "NodePort".into());

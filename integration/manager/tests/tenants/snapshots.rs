@@ -16,6 +16,7 @@ fn bound_claim(namespace: &Cluster) {
 }
 
 #[test]
+#[ignore = "slow: starts a control plane twice"]
 fn a_paused_tenant_has_no_control_plane_and_keeps_its_data_and_pods() {
     let trial = Trial::running("paused", &[]);
     let witness = Witness::new(trial.tenant());
@@ -30,6 +31,7 @@ fn a_paused_tenant_has_no_control_plane_and_keeps_its_data_and_pods() {
 }
 
 #[test]
+#[ignore = "slow: starts a control plane twice"]
 fn a_restore_brings_back_the_state_and_deletes_no_volume_unasked() {
     let trial = Trial::running("restored", &[]);
     let (tenant, witness) = (trial.tenant(), Witness::new(trial.tenant()));

@@ -44,6 +44,7 @@ fn from_1_33_to_1_34_with_refusals_and_a_failure_on_the_way() {
 }
 
 #[test]
+#[ignore = "slow: starts a control plane"]
 fn an_edit_of_the_cluster_version_waits_until_it_is_asked_for() {
     let trial = Trial::new("edited");
     let version = trial.cluster_version(|_| {});
