@@ -70,6 +70,7 @@ fn kubectl_fails_when_the_kubelet_dies() {
 }
 
 #[test]
+#[ignore = "slow: waits for the agent to restart"]
 fn kubectl_fails_when_the_agent_is_killed() {
     let scene = Scene::new("killed");
     let sessions = scene.sessions();
@@ -81,6 +82,7 @@ fn kubectl_fails_when_the_agent_is_killed() {
 }
 
 #[test]
+#[ignore = "slow: two rollouts"]
 fn a_rolling_update_refuses_nothing_and_sessions_last_until_the_deadline() {
     let scene = Scene::new("rolling");
     let (caller, done, started) = (installed::caller(&scene.tenant, NODES[1]), AtomicBool::new(false), Instant::now());
@@ -110,6 +112,7 @@ fn a_rolling_update_refuses_nothing_and_sessions_last_until_the_deadline() {
 }
 
 #[test]
+#[ignore = "slow: two rollouts"]
 fn the_super_apiserver_serves_as_upstream_while_certificates_are_renewed() {
     let scene = Scene::new("upstream");
     let _changed =

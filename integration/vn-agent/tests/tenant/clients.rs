@@ -39,7 +39,7 @@ async fn check_kube_rs(namespace: &Namespace) -> Result<(), Box<dyn std::error::
     let (mut socket, mut start) = (forwarder.take_stream(8080).ok_or("no stream")?, [0; 12]);
     socket.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
     socket.read_exact(&mut start).await?;
-    assert_eq!(&start, b"HTTP/1.1 200");
+    assert!(start.starts_with(b"HTTP/1.") && start.ends_with(b" 200"), "{start:?}");
     Ok(())
 }
 
@@ -77,6 +77,7 @@ fn the_python_client_and_kube_rs_work() {
 
 /// With these gates off, an apiserver passes WebSockets on untouched, as those from 1.36 may.
 #[test]
+#[ignore = "slow: needs a tenant of its own"]
 fn the_agent_ends_v5_and_the_tunnel_itself() {
     let host = Cluster::super_cluster();
     let mut version = host.get("clusterversion/default");

@@ -13,9 +13,10 @@ fn reports_show_the_tenants_own_pods_and_containers_alone() {
     let (alpha, beta, host) = (Tenant::shared("alpha"), Tenant::shared("beta"), Cluster::super_cluster());
     let (ours, theirs) = (web_server(&alpha, "ours"), web_server(&beta, "theirs"));
     let in_super = host.within(&alpha.super_namespace(ours.name()));
-    in_super.kubectl(&["debug", "p", "--image", BUSYBOX, "--container=injected", "--", "sleep", "600"]);
+    in_super.kubectl(&["debug", "p", "--image", BUSYBOX, "--container=operators-own", "--", "sleep", "600"]);
     let (uid, super_uid) = (ours.field("pod/p", ".metadata.uid"), in_super.field("pod/p", ".metadata.uid"));
-    let secrets = [theirs.name(), &alpha.root_namespace(), &super_uid, "injected", "vc-system", "systemContainers"];
+    let secrets =
+        [theirs.name(), &alpha.root_namespace(), &super_uid, "operators-own", "vc-system", "systemContainers"];
 
     for path in ["/pods", "/stats/summary", "/metrics/resource", "/metrics/cadvisor"] {
         let holding = |cluster: &Cluster, wanted: &[&str]| {
@@ -34,10 +35,10 @@ fn reports_show_the_tenants_own_pods_and_containers_alone() {
         }
     }
 
-    eventually("the injected container's log", || in_super.try_kubectl(&["logs", "p", "--container=injected"]));
+    eventually("the injected container's log", || in_super.try_kubectl(&["logs", "p", "--container=operators-own"]));
     let log_of = |container| through_node(&alpha, &format!("/containerLogs/{}/p/{container}", ours.name()));
     assert_eq!(log_of("p").unwrap(), "started");
-    assert!(log_of("injected").unwrap_err().contains("NotFound"));
+    assert!(log_of("operators-own").unwrap_err().contains("NotFound"));
     for namespace in [theirs.name(), &beta.super_namespace(theirs.name())] {
         assert!(through_node(&alpha, &format!("/containerLogs/{namespace}/p/p")).unwrap_err().contains("NotFound"));
     }
