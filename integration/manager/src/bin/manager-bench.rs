@@ -1,24 +1,24 @@
 //! How long a tenant takes to create and how much memory it holds, beside the same programs as bare processes.
 
-use std::fs;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
+use std::{env, fs};
 
 use manager_integration::{BareControlPlane, Trial, free_port};
 use serde_json::json;
 use vc_harness::bench::{Figure, Table, Target};
 use vc_harness::{Cluster, Run};
 
-const ROUNDS: usize = 3;
-const IDLE: Duration = Duration::from_secs(45);
+const IDLE: Duration = Duration::from_secs(30);
 const FLEET: usize = 10;
 
 fn main() {
     let host = Cluster::super_cluster();
+    let rounds: usize = env::var("BENCH_ROUNDS").map_or(3, |text| text.parse().expect("BENCH_ROUNDS is a number"));
     let mut table = Table::new("manager");
     let [mut bare_times, mut pod_times, mut tenant_times] = [(); 3].map(|()| Vec::new());
-    for round in 1..=ROUNDS {
-        eprintln!("round {round} of {ROUNDS}");
+    for round in 1..=rounds {
+        eprintln!("round {round} of {rounds}");
         let pods = host.fresh_namespace("pod-start");
         pod_times.push(seconds(|| {
             pods.start_pod("p", "sleep 1000", json!({}));
@@ -27,11 +27,8 @@ fn main() {
         let mut bare = BareControlPlane::prepare();
         bare_times.push(seconds(|| bare.start("")));
         let name = format!("round-{round}");
-        if round < ROUNDS {
-            bare = BareControlPlane::prepare();
-        }
         tenant_times.push(seconds(|| drop(host.kubectl(&["vc", "create", &name]))));
-        if round == ROUNDS {
+        if round == rounds {
             let [bare_time, pod_time, tenant_time] =
                 [&mut bare_times, &mut pod_times, &mut tenant_times].map(|it| median(it));
             let creation = Figure::new("Create until usable, with DNS", tenant_time, "s");
@@ -42,6 +39,7 @@ fn main() {
         }
         host.kubectl(&["vc", "delete", &name]);
     }
+    eprintln!("so far:\n{table}");
     create_fleet(&mut table);
     println!("{table}");
 }
