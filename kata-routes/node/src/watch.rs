@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::ServiceCIDR;
 use kata_routes_table::IpNet;
+use kube::core::DeserializeGuard;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Config, Event};
 use kube::{Api, Resource, ResourceExt};
@@ -42,8 +43,11 @@ pub async fn start(fleet: &Arc<Fleet>, ranges: Vec<IpNet>) {
         follow(node, all(), |node, key, it: Option<core::Namespace>| {
             node.catalog.lock().set_namespace(key.name, it.map(|namespace| Tenancy::read(namespace.annotations())));
         }),
-        follow(node, all(), |node, key, it: Option<VirtualCluster>| {
-            node.catalog.lock().set_tenant(key, it.and_then(Tenant::read));
+        follow(node, all(), |node, key, it: Option<DeserializeGuard<VirtualCluster>>| {
+            match it.map(|guard| guard.0.map_err(|invalid| invalid.error)).transpose() {
+                Ok(vc) => node.catalog.lock().set_tenant(key, vc.and_then(Tenant::read)),
+                Err(error) => tracing::warn!(tenant = %key, %error, "can't read a VirtualCluster"),
+            }
         }),
         follow(node, all().fields(&format!("metadata.name={name}")), |node, _, it: Option<core::Node>| {
             node.catalog.lock().set_zone(it.and_then(|own| own.labels().get(ZONE).cloned()));

@@ -37,20 +37,22 @@ fn rules_connections_and_affinity_outlive_both_daemons() {
 #[test]
 fn a_guest_repairs_its_table_and_route_by_itself_and_leaves_other_tables_alone() {
     let mut scene = Scene::new("kata");
-    let own_table = "nft add table ip mesh; nft add chain ip mesh out '{ type nat hook output priority -100; }'";
-    scene.guest.network.shell(own_table);
+    let mesh = |verb| format!("nft {verb} table ip mesh");
+    let rule = "nft add chain ip mesh out '{ type nat hook output priority -100; }'; nft add rule ip mesh out tcp dport 9 redirect";
+    let foreign = scene.guest.network.shell(&format!("{}; {rule}; {}", mesh("add"), mesh("list")));
     let service = scene.service("web", json!({}), endpoints([2]));
-    scene.guest.network.shell("nft list chain ip mesh out");
     scene.node.daemon = None;
     for damage in [
-        "nft flush ruleset",
+        "nft delete table inet kata-routes",
         "nft flush table inet kata-routes",
         "nft flush map inet kata-routes endpoints4",
         "nft insert rule inet kata-routes output drop",
         "nft add table inet kata-routes '{ flags dormant; }'",
         "nft add chain inet kata-routes output '{ policy drop; }'; nft flush chain inet kata-routes output",
         "ip route del 10.96.0.0/16",
+        "nft flush ruleset",
     ] {
+        assert_eq!(scene.guest.network.shell(&mesh("list")), foreign, "before {damage}");
         scene.guest.network.shell(damage);
         let connect = || scene.guest.connect_within(std::time::Duration::from_millis(200), service.port(80));
         assert_eq!(eventually(damage, connect).backend, backend(2));

@@ -33,6 +33,8 @@ pub fn status_of(node: &Node, guest: &Guest) -> GuestStatus {
     let view = catalog.view(&guest.scope);
     let wanted_generation = view.generation();
     let stale_since = state.generation.map_or(Some(guest.found), |held| view.stale_since(held));
+    let no_room = catalog.left_out(&guest.scope).next().map(|key| catalog.own_name(key));
+    let no_room = no_room.map(|name| format!("the routing table is full, and the Service {name} is left out"));
     GuestStatus {
         node: node.name.clone(),
         tenant: match (&guest.scope, catalog.tenant_name(&guest.scope)) {
@@ -55,7 +57,7 @@ pub fn status_of(node: &Node, guest: &Guest) -> GuestStatus {
         repairs: state.repairs,
         setup_seconds: state.setup.map(|time| time.as_secs_f64()),
         scan_seconds: state.scan.map(|time| time.as_secs_f64()),
-        last_error: state.last_error,
+        last_error: no_room.filter(|_| state.link.is_some()).or(state.last_error),
     }
 }
 

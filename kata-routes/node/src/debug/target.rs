@@ -78,7 +78,12 @@ impl Target {
             }
         };
         if let Some((key, service)) = found {
-            return self.port_of(catalog.own_name(key), service);
+            let mut resolved = self.port_of(catalog.own_name(key), service);
+            if catalog.left_out(scope).any(|it| it == key) {
+                let problem = "The guest has no rules for this Service, because its cluster's routing table is full.";
+                resolved.problem = Some((Verdict::StaleRules, problem.to_owned()));
+            }
+            return resolved;
         }
         let owner = elsewhere.and_then(|key| catalog.scope_of(&key.namespace)).filter(|owner| owner != scope);
         let problem = match owner.map(|owner| catalog.tenant_name(&owner).map(|name| format!("tenant {name}"))) {

@@ -114,6 +114,11 @@ impl Catalog {
         self.views.entry(scope.clone()).or_insert(view)
     }
 
+    /// The Services that would make this scope's table too large.
+    pub fn left_out(&self, scope: &Scope) -> impl Iterator<Item = &Key> + use<'_> {
+        self.views.get(scope).into_iter().flat_map(View::left_out)
+    }
+
     pub fn drop_unused_views(&mut self) {
         self.views.retain(|_, view| view.is_used());
     }
@@ -182,10 +187,26 @@ impl Catalog {
     }
 
     fn refresh(&mut self, service: &Key) {
-        if let Some(scope) = self.scope_of(&service.namespace).filter(|scope| self.views.contains_key(scope)) {
-            let routes = self.routes(service);
-            self.views.entry(scope).and_modify(|view| view.set(Some(service.clone()), routes));
+        let Some(scope) = self.scope_of(&service.namespace).filter(|scope| self.views.contains_key(scope)) else {
+            return;
+        };
+        self.place(&scope, service);
+        // The change may have made room.
+        loop {
+            let Some(waiting) = self.left_out(&scope).find(|key| *key != service).cloned() else { break };
+            if !self.place(&scope, &waiting) {
+                break;
+            }
         }
+    }
+
+    /// Returns whether the view has room for the Service.
+    fn place(&mut self, scope: &Scope, service: &Key) -> bool {
+        let routes = self.routes(service);
+        self.views.get_mut(scope).is_some_and(|view| {
+            view.set(Some(service.clone()), routes);
+            !view.left_out().contains(service)
+        })
     }
 }
 
@@ -244,6 +265,44 @@ mod tests {
             }
             _ => catalog.set_zone(exists.then(|| variant.to_string())),
         }
+    }
+
+    #[test]
+    fn a_service_that_would_make_a_view_too_large_waits_for_room() {
+        let (mut catalog, key) = (Catalog::default(), |host: u8| Key::new("a", &host.to_string()));
+        catalog.set_namespace("a".into(), Some(Tenancy::Super));
+        catalog.view(&Scope::Super);
+        for host in 0..10 {
+            let ports =
+                (0..1000).map(|number| Port { name: format!("p{number}").into(), protocol: Protocol::Tcp, number });
+            let (ready, serving, terminating, local, for_this_node) = (true, true, false, false, None);
+            let endpoints = (0..100).map(|last| IpAddr::from([10, 0, 0, last]));
+            let endpoints = endpoints.map(|address| Endpoint {
+                address,
+                ready,
+                serving,
+                terminating,
+                local,
+                for_this_node,
+                for_zones: [].into(),
+            });
+            let slice =
+                Slice { service: key(host).name, ports: ports.clone().collect(), endpoints: endpoints.collect() };
+            let (cluster_ips, external_ips) = ([[10, 96, 0, host].into()].into(), [].into());
+            catalog.set_slice(key(host), Some(slice));
+            catalog.set_service(
+                key(host),
+                Some(Service { cluster_ips, external_ips, ports: ports.collect(), affinity_seconds: None, local }),
+            );
+        }
+        let has_last = |catalog: &mut Catalog| {
+            catalog.view(&Scope::Super).table().get(Route::other_ports([10, 96, 0, 9].into()).destination).is_some()
+        };
+        assert_eq!(Vec::from_iter(catalog.left_out(&Scope::Super)), [&key(9)]);
+        assert!(!has_last(&mut catalog));
+        catalog.set_service(key(0), None);
+        assert_eq!(catalog.left_out(&Scope::Super).count(), 0);
+        assert!(has_last(&mut catalog));
     }
 
     proptest! {

@@ -1,5 +1,6 @@
 //! One Service's routes, by kube-proxy's rules.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
 use kata_routes_table::{Action, Affinity, Destination, Frontend, Protocol, Route, hash};
@@ -16,50 +17,56 @@ pub enum Rank {
 }
 
 /// One Service's routes are its addresses times its ports times its endpoints, so a few small objects of one tenant
-/// could fill the node's memory. Past these limits it has fewer external addresses, and fewer endpoints for each port.
+/// could take the node's time and memory. Past these limits it has fewer ports, external addresses and endpoints.
+const MAX_PORTS: usize = 1000;
 const MAX_FRONTENDS: usize = 10_000;
 const MAX_BACKENDS: usize = 100_000;
+/// Of all its slices together.
+const MAX_SLICE_PORTS: usize = 100_000;
 
 type Candidate<'a> = (SocketAddr, &'a Endpoint);
 
 pub fn compile(key: &Key, service: &Service, slices: &[&Slice], zone: Option<&str>) -> Vec<(Rank, Route)> {
+    let ports = &service.ports[..service.ports.len().min(MAX_PORTS)];
+    let external_ips = service.external_ips.iter().take(MAX_FRONTENDS / ports.len().max(1));
+    let share = MAX_BACKENDS / (ports.len() * (service.cluster_ips.len() + external_ips.len())).max(1);
     let mut routes = Vec::new();
-    let ports = service.ports.len().max(1);
-    let external_ips = &service.external_ips[..service.external_ips.len().min(MAX_FRONTENDS / ports)];
-    let share = (MAX_BACKENDS / (ports * (service.cluster_ips.len() + external_ips.len()).max(1))).max(1);
-    let limited = |sockets: &[SocketAddr]| sockets[..sockets.len().min(share)].to_vec();
     for &cluster_ip in &service.cluster_ips {
         routes.push((Rank::ClusterIp, Route::other_ports(cluster_ip)));
-        for port in &service.ports {
-            let all = candidates(slices, port, cluster_ip);
+        for (port, all) in ports.iter().zip(candidates(slices, ports, cluster_ip, share)) {
             let anywhere = usable(all.iter(), hints(&all, zone));
             let route = |address, backends: &[SocketAddr]| {
                 let action = match (backends, &anywhere[..]) {
                     ([], []) => Action::Reject,
                     ([], _) => Action::Drop,
-                    _ => Action::Forward { backends: limited(backends), affinity: affinity(key, service, port) },
+                    _ => Action::Forward { backends: backends.to_vec(), affinity: affinity(key, service, port) },
                 };
                 let keeps_flows = |(socket, it): &&Candidate| {
                     port.protocol == Protocol::Udp && it.serving && backends.binary_search(socket).is_err()
                 };
                 let destination = Destination::Port(Frontend { address, protocol: port.protocol, port: port.number });
-                Route { destination, action, draining: limited(&distinct(all.iter().filter(keeps_flows))) }
+                Route { destination, action, draining: distinct(all.iter().filter(keeps_flows)) }
             };
             let local = service.local.then(|| usable(all.iter().filter(|(_, it)| it.local), |_| true));
             routes.push((Rank::ClusterIp, route(cluster_ip, local.as_ref().unwrap_or(&anywhere))));
-            let external = external_ips.iter().filter(|address| address.is_ipv4() == cluster_ip.is_ipv4());
+            let external = external_ips.clone().filter(|address| address.is_ipv4() == cluster_ip.is_ipv4());
             routes.extend(external.map(|&address| (Rank::External, route(address, &anywhere))));
         }
     }
     routes
 }
 
-fn candidates<'a>(slices: &[&'a Slice], port: &Port, family: IpAddr) -> Vec<Candidate<'a>> {
-    let mut all = Vec::new();
-    for slice in slices {
-        if let Some(target) = slice.ports.iter().find(|it| it.name == port.name && it.protocol == port.protocol) {
-            let alike = slice.endpoints.iter().filter(|it| it.address.is_ipv4() == family.is_ipv4());
-            all.extend(alike.map(|it| (SocketAddr::new(it.address, target.number), it)));
+/// For each of `ports`, up to `share` endpoints. A slice's endpoints are all of one family.
+fn candidates<'a>(slices: &[&'a Slice], ports: &[Port], family: IpAddr, share: usize) -> Vec<Vec<Candidate<'a>>> {
+    let places: HashMap<_, _> = ports.iter().enumerate().map(|(place, it)| ((&*it.name, it.protocol), place)).collect();
+    let mut all = vec![Vec::new(); ports.len()];
+    let alike = slices
+        .iter()
+        .filter(|slice| slice.endpoints.first().is_some_and(|it| it.address.is_ipv4() == family.is_ipv4()));
+    for (slice, target) in alike.flat_map(|slice| slice.ports.iter().map(move |it| (slice, it))).take(MAX_SLICE_PORTS) {
+        if let Some(found) = places.get(&(&*target.name, target.protocol)).map(|place| &mut all[*place]) {
+            let room = slice.endpoints.iter().take(share - found.len());
+            found.extend(room.map(|it| (SocketAddr::new(it.address, target.number), it)));
         }
     }
     all
@@ -107,7 +114,7 @@ mod tests {
 
     #[test]
     fn a_huge_service_is_cut_down_and_still_forwards() {
-        let ports = (0..100).map(|number| Port { name: format!("p{number}").into(), protocol: Protocol::Tcp, number });
+        let ports = (0..2000).map(|number| Port { name: format!("p{number}").into(), protocol: Protocol::Tcp, number });
         let addresses = |first| (0..=255).map(move |last| IpAddr::from([first, 0, 0, last]));
         let (ready, serving, terminating, local, for_this_node) = (true, true, false, false, None);
         let endpoints = addresses(10).map(|address| Endpoint {
@@ -123,8 +130,10 @@ mod tests {
         let (cluster_ips, external_ips) = ([[10, 96, 0, 1].into()].into(), addresses(1).collect());
         let service = Service { cluster_ips, external_ips, ports: ports.collect(), affinity_seconds: None, local };
         let routes = compile(&Key::new("a", "a"), &service, &[&slice], None);
-        assert_eq!(routes.len(), 1 + 100 + MAX_FRONTENDS);
-        assert!(routes[1..].iter().all(|(_, route)| route.backends().len() == MAX_BACKENDS / (100 + MAX_FRONTENDS)));
+        assert_eq!(routes.len(), 1 + MAX_PORTS + MAX_FRONTENDS);
+        assert!(
+            routes[1..].iter().all(|(_, route)| route.backends().len() == MAX_BACKENDS / (MAX_PORTS + MAX_FRONTENDS))
+        );
     }
 
     prop_compose! {

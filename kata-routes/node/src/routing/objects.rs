@@ -118,6 +118,7 @@ impl Slice {
         let service = slice.metadata.labels.as_ref()?.get(SERVICE_NAME)?.as_str().into();
         let ports = slice.ports.into_iter().flatten().filter_map(|it| Port::read(it.name, it.protocol, it.port?));
         let endpoints = slice.endpoints.into_iter().filter_map(|endpoint| Endpoint::read(endpoint, node));
+        let endpoints = endpoints.filter(|it| it.address.is_ipv4() == (slice.address_type == "IPv4"));
         (slice.address_type != "FQDN").then(|| Self { service, ports: ports.collect(), endpoints: endpoints.collect() })
     }
 }

@@ -15,6 +15,11 @@ use super::objects::Key;
 /// How many changed routes are remembered. A guest that is further behind gets a snapshot, so none needs a queue.
 const JOURNAL_LENGTH: usize = 4096;
 
+/// The size of a view, in endpoint entries of 32 bytes. A Service that would take it past this is left out.
+const MAX_WEIGHT: usize = 1_000_000;
+/// What a route costs besides its endpoints.
+const ROUTE_WEIGHT: usize = 10;
+
 /// The route that opens the start gate.
 pub fn sentinel() -> Route {
     let destination = Destination::Port(Frontend::new(SENTINEL.into(), Protocol::Tcp));
@@ -33,6 +38,8 @@ pub struct View {
     /// What each Service asks for. The first claim to a destination is in the table.
     claims: BTreeMap<(Destination, Rank, Option<Key>), Arc<Route>>,
     claimed: HashMap<Option<Key>, Box<[(Destination, Rank)]>>,
+    weight: usize,
+    left_out: BTreeSet<Key>,
     /// Each changed route is a generation, so the last entry is the current one.
     journal: VecDeque<(Destination, Instant)>,
     generation: watch::Sender<u64>,
@@ -44,6 +51,8 @@ impl View {
             table: Table::default(),
             claims: BTreeMap::new(),
             claimed: HashMap::new(),
+            weight: 0,
+            left_out: BTreeSet::new(),
             journal: VecDeque::new(),
             generation: watch::Sender::new(0),
         }
@@ -65,15 +74,31 @@ impl View {
         !self.generation.is_closed()
     }
 
+    /// The Services for which there was no room.
+    pub fn left_out(&self) -> &BTreeSet<Key> {
+        &self.left_out
+    }
+
     /// Replaces the routes of one Service, or with `None` the built-in ones.
-    pub fn set(&mut self, service: Option<Key>, routes: Vec<(Rank, Route)>) {
+    pub fn set(&mut self, service: Option<Key>, mut routes: Vec<(Rank, Route)>) {
         let before = self.claimed.remove(&service).unwrap_or_default();
-        let after: Box<[_]> = routes.iter().map(|(rank, route)| (route.destination, *rank)).collect();
         for &(destination, rank) in &before {
-            self.claims.remove(&(destination, rank, service.clone()));
+            self.weight -= self.claims.remove(&(destination, rank, service.clone())).as_deref().map_or(0, weight);
         }
+        if let Some(key) = &service {
+            self.left_out.remove(key);
+            if !routes.is_empty()
+                && self.weight + routes.iter().map(|(_, route)| weight(route)).sum::<usize>() > MAX_WEIGHT
+            {
+                self.left_out.insert(key.clone());
+                routes.clear();
+            }
+        }
+        let after: Box<[_]> = routes.iter().map(|(rank, route)| (route.destination, *rank)).collect();
         for (rank, route) in routes {
-            self.claims.insert((route.destination, rank, service.clone()), Arc::new(route));
+            self.weight += weight(&route);
+            let twin = self.claims.insert((route.destination, rank, service.clone()), Arc::new(route));
+            self.weight -= twin.as_deref().map_or(0, weight);
         }
         before.iter().chain(&after).for_each(|(destination, _)| self.settle(*destination));
         if !after.is_empty() {
@@ -127,6 +152,10 @@ impl View {
             self.generation.send_modify(|generation| *generation += 1);
         }
     }
+}
+
+fn weight(route: &Route) -> usize {
+    ROUTE_WEIGHT + route.backends().len() + route.draining.len()
 }
 
 #[cfg(test)]
