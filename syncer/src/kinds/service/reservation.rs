@@ -5,11 +5,11 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{is_only_a_name, spec_down};
+use super::is_only_a_name;
 use crate::api::{Deletion, Key};
 use crate::cache::{Entry, Part};
 use crate::engine::{Next, Outcome, Pair, Problem};
-use crate::json::{Json, seconds_since, timestamp};
+use crate::json::{Json, is_set, seconds_since, timestamp};
 use crate::kinds::Kind;
 use crate::tenant::Tenant;
 
@@ -47,12 +47,7 @@ pub async fn expire(pair: &Pair<'_>) -> Outcome {
 /// Fills in what the super cluster has allocated for a Service that is being created, or is replacing `old`.
 pub async fn reserve(tenant: &Tenant, service: &mut Value, old: &Value) -> Result<(), Problem> {
     let is_new = old.is_null() || is_only_a_name(old);
-    let has_node_ports = matches!(service["spec"]["type"].text(), "NodePort" | "LoadBalancer");
-    let changes_families = ["ipFamilyPolicy", "ipFamilies"].iter().any(|field| {
-        let wanted = &service["spec"][*field];
-        !wanted.is_null() && *wanted != old["spec"][*field]
-    });
-    if is_only_a_name(service) || !(is_new || has_node_ports || changes_families) {
+    if is_only_a_name(service) || !(is_new || update_allocates(service, old)) {
         return Ok(());
     }
     let key = Key::of(service);
@@ -65,6 +60,25 @@ pub async fn reserve(tenant: &Tenant, service: &mut Value, old: &Value) -> Resul
         fill_in(service.at("spec"), &allocated["spec"]);
     }
     Ok(())
+}
+
+/// The tenant's apiserver may yet reject an update, so only one that needs an address or a port is anticipated.
+fn update_allocates(service: &Value, old: &Value) -> bool {
+    let (spec, before, version) = (&service["spec"], &old["spec"], &service["metadata"]["resourceVersion"]);
+    if !version.text().is_empty() && *version != old["metadata"]["resourceVersion"] {
+        return false;
+    }
+    let changes =
+        |fields: &[&str]| fields.iter().any(|field| !spec[*field].is_null() && spec[*field] != before[*field]);
+    let is_new_port = |port: &Value| {
+        // A port that names none keeps that of its namesake.
+        let field = if is_set(&port["nodePort"]) { "nodePort" } else { "name" };
+        !before["ports"].items().iter().any(|old| old[field] == port[field] && is_set(&old["nodePort"]))
+    };
+    changes(&["ipFamilyPolicy", "ipFamilies"])
+        || (matches!(spec["type"].text(), "NodePort" | "LoadBalancer")
+            && (changes(&["type", "externalTrafficPolicy", "healthCheckNodePort"])
+                || spec["ports"].items().iter().any(is_new_port)))
 }
 
 async fn reserve_new(pair: &Pair<'_>, service: &Value, old: &Value) -> Result<Option<Value>, Problem> {
@@ -115,7 +129,9 @@ async fn anticipate(pair: &Pair<'_>, service: &Value, old: &Value) -> Result<Val
         return if pair.copy.is_some() { Err(Problem::Stale) } else { Ok(service.clone()) };
     };
     let mut object = copy.value();
-    object.set("spec", spec_down(pair.tenant, service));
+    let mut spec = service["spec"].clone();
+    spec.copy_from(&object["spec"], &["selector"]);
+    object.set("spec", spec);
     let annotations = object.at("metadata").at("annotations");
     annotations.set(RESERVED_AT, timestamp(Timestamp::now()));
     annotations.set(AHEAD_OF, old["metadata"]["resourceVersion"].clone());
@@ -139,5 +155,25 @@ mod tests {
             |reserved: &str, wanted: &str| can_share(&json!({"clusterIP": reserved}), &json!({"clusterIP": wanted}));
         assert!(shares("10.0.0.1", "") && shares("10.0.0.1", "10.0.0.1") && shares("None", "None"));
         assert!(!shares("None", "") && !shares("10.0.0.1", "None") && !shares("10.0.0.1", "10.0.0.2"));
+    }
+
+    #[test]
+    fn an_update_is_anticipated_only_for_a_new_port_or_address() {
+        let spec = json!({"type": "NodePort", "ports": [{"name": "a", "nodePort": 30001}]});
+        let old = json!({"metadata": {"resourceVersion": "2"}, "spec": spec});
+        for (changes, expected) in [
+            (json!({"spec": {"selector": {"app": "other"}}}), false),
+            (json!({"spec": {"ports": [{"name": "a", "targetPort": 9}]}}), false),
+            (json!({"spec": {"type": "ClusterIP"}}), false),
+            (json!({"metadata": {"resourceVersion": "1"}, "spec": {"ports": [{"name": "b"}]}}), false),
+            (json!({"spec": {"ports": [{"name": "b"}]}}), true),
+            (json!({"spec": {"ports": [{"name": "a", "nodePort": 30002}]}}), true),
+            (json!({"spec": {"type": "LoadBalancer"}}), true),
+            (json!({"spec": {"type": "ClusterIP", "ipFamilyPolicy": "PreferDualStack"}}), true),
+        ] {
+            let mut service = old.clone();
+            json_patch::merge(&mut service, &changes);
+            assert_eq!(update_allocates(&service, &old), expected, "{changes}");
+        }
     }
 }
