@@ -18,11 +18,13 @@ const NO_POOL: &str = "takes a node pool, which the operator has not granted to 
 
 pub fn check(tenant: &Tenant, pod: &Value) -> Result<(), Refusal> {
     let spec = &pod["spec"];
-    let is_in_pool = named_node(spec).is_some_and(|name| node::is_in_pool(tenant, name));
+    let names_pool_node = |spec: &Value| named_node(spec).is_some_and(|name| node::is_in_pool(tenant, name));
     let copy = tenant.copy_of(Kind::Pod, &Key::of(pod));
-    if copy.is_some_and(|copy| copy.origin.as_deref() == pod["metadata"]["uid"].as_str()) {
-        return policy::pod::check(&tenant.profile, spec, is_in_pool);
+    if let Some(copy) = copy.filter(|copy| copy.origin.as_deref() == pod["metadata"]["uid"].as_str()) {
+        // By the copy's word: a tenant can bind its own pod to any node.
+        return policy::pod::check(&tenant.profile, spec, names_pool_node(&copy.value()["spec"]));
     }
+    let is_in_pool = names_pool_node(spec);
     let is_daemon = !pod["metadata"]["ownerReferences"].find("kind", "DaemonSet").is_null();
     if !is_in_pool && (is_daemon || is_set(&spec["nodeName"])) {
         let what = if is_daemon { "a DaemonSet" } else { "a preset nodeName" };
@@ -68,7 +70,11 @@ pub async fn create(pair: &Pair<'_>, original: &Entry, pod: &Value) -> Result<()
     check(tenant, pod)?;
     tenant.prepared_namespace(namespace)?;
     let dns_addresses = if networking::uses_cluster_dns(spec) { dns_addresses(tenant)? } else { Vec::new() };
-    pair.charge(original, pod)?;
+    let forced_class = Key::global(&tenant.profile.policy.forced_runtime_class);
+    match tenant.shared.cluster.cached(Kind::RuntimeClass, &forced_class) {
+        Some(class) => pair.charge(original, &with_overhead(pod, &class.value()))?,
+        None => pair.charge(original, pod)?,
+    }
 
     bring_down(tenant, Kind::ServiceAccount, &Key::new(namespace, account_of(spec))).await?;
     for (kind, name) in references::of(spec) {
@@ -95,6 +101,13 @@ pub async fn create(pair: &Pair<'_>, original: &Entry, pod: &Value) -> Result<()
     };
     pair.create(&translate::pod(&surroundings, pod)).await?;
     tokens::ensure(tenant, original, pod).await
+}
+
+/// The pod as the super cluster will size it under a RuntimeClass that the tenant's apiserver did not apply.
+fn with_overhead(pod: &Value, class: &Value) -> Value {
+    let mut pod = pod.clone();
+    pod.at("spec").set("overhead", class["overhead"]["podFixed"].clone());
+    pod
 }
 
 fn dns_addresses(tenant: &Tenant) -> Result<Vec<Value>, Problem> {
@@ -137,4 +150,18 @@ pub async fn bring_down(tenant: &Tenant, kind: Kind, key: &Key) -> Result<(), Pr
         refuse!("{what} does not exist in this cluster, and its name is taken in the shared cluster");
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_forced_runtime_class_counts_with_its_overhead() {
+        let pod = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": "1m"}}}]}});
+        let sized = with_overhead(&pod, &json!({"overhead": {"podFixed": {"cpu": "250m"}}}));
+        assert_eq!(policy::pod::usage(&sized["spec"]).amounts()["cpu"], "251m");
+    }
 }

@@ -1,5 +1,6 @@
 //! The downward API. What differs between a pod and its copy is read from annotations that hold the tenant's values.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use serde_json::Value;
@@ -36,7 +37,9 @@ pub fn annotations(pod: &Value) -> impl Iterator<Item = (String, String)> {
     let sources =
         spec["volumes"].items().iter().flat_map(|volume| volume["projected"]["sources"].items().iter().chain([volume]));
     let holders = variables.chain(sources.flat_map(|source| source["downwardAPI"]["items"].items()));
-    holders.map(|holder| holder["fieldRef"]["fieldPath"].text()).filter_map(|path| {
+    // Once each: thousands of items can name the same large listing.
+    let paths: BTreeSet<&str> = holders.map(|holder| holder["fieldRef"]["fieldPath"].text()).collect();
+    paths.into_iter().filter_map(|path| {
         let field =
             path.strip_prefix("metadata.").filter(|it| it.starts_with("labels") || it.starts_with("annotations"))?;
         let value = match field.strip_suffix("']").and_then(|field| field.split_once("['")) {
@@ -90,5 +93,11 @@ mod tests {
             redirect(&mut item);
             assert_eq!(values[item["fieldRef"]["fieldPath"].text()], expected);
         }
+    }
+
+    #[test]
+    fn a_field_is_worked_out_once_however_often_it_is_named() {
+        let items = vec![json!({"fieldRef": {"fieldPath": "metadata.annotations"}}); 9000];
+        assert_eq!(annotations(&json!({"spec": {"volumes": [{"downwardAPI": {"items": items}}]}})).count(), 1);
     }
 }

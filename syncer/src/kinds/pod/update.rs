@@ -11,7 +11,7 @@ use crate::cache::{Entry, Part};
 use crate::engine::{Pair, Problem};
 use crate::json::Json;
 use crate::kinds::{Kind, network, tokens};
-use crate::policy::pod::containers;
+use crate::policy::pod::{containers, held};
 
 /// What of the original's spec the copy has taken, and the generation that the copy had then. The specs themselves
 /// can't be compared, because the super cluster's webhooks may have changed the copy's.
@@ -56,6 +56,11 @@ pub async fn push(
 
     let mut latest = copy.clone();
     let mut taken = pair.charge_usage(usage);
+    if is_running && taken.is_err() {
+        // What the super cluster has added is in use whether it fits or not. Only growth beyond that is refused.
+        tenant.ledger().record(Kind::Pod, pair.key, held(copied).with_bytes(original.size));
+        taken = pair.charge_usage(usage);
+    }
     if is_running && taken.is_ok() && !has_spec(pod, copied) {
         taken = push_spec(pair, pod, &mut latest).await;
         if taken.is_ok() {
