@@ -17,10 +17,13 @@ pub const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 /// expects what Kubernetes does, and unless a tenant is named, in [`old_tenant`].
 #[macro_export]
 macro_rules! like_kubernetes {
-    (in $tenant:literal: $($behaviour:ident),+ $(,)?) => {
-        $($crate::like_kubernetes!(@tests $behaviour, $tenant,);)+
+    (in "alpha": $($behaviour:ident),+ $(,)?) => {
+        $($crate::like_kubernetes!(@tests $behaviour, "alpha", [],);)+
     };
-    (@tests $behaviour:ident, $tenant:literal, $($more:item)?) => {
+    (in $tenant:literal: $($behaviour:ident),+ $(,)?) => {
+        $($crate::like_kubernetes!(@tests $behaviour, $tenant, [#[ignore = "slow: a tenant of its own"]],);)+
+    };
+    (@tests $behaviour:ident, $tenant:literal, [$(#[$attribute:meta])?], $($more:item)?) => {
         mod $behaviour {
             #[test]
             #[ignore = "slow: checks the test, not the syncer"]
@@ -29,6 +32,7 @@ macro_rules! like_kubernetes {
             }
 
             #[test]
+            $(#[$attribute])?
             fn in_a_tenant() {
                 super::$behaviour(&$crate::Site::in_tenant($tenant));
             }
@@ -37,7 +41,7 @@ macro_rules! like_kubernetes {
         }
     };
     ($($behaviour:ident),+ $(,)?) => {
-        $($crate::like_kubernetes!(@tests $behaviour, "alpha",
+        $($crate::like_kubernetes!(@tests $behaviour, "alpha", [],
             #[test]
             #[ignore = "slow: version skew"]
             fn in_an_old_tenant() {

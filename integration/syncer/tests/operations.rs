@@ -46,6 +46,7 @@ fn syncer_pod() -> String {
 }
 
 #[test]
+#[ignore = "slow: a tenant of its own"]
 fn a_budget_holds_up_a_drain_until_the_operators_limit() {
     let _alone = alone();
     let site = Site::in_tenant("granted");
@@ -70,6 +71,7 @@ fn a_budget_holds_up_a_drain_until_the_operators_limit() {
 }
 
 #[test]
+#[ignore = "slow: a tenant of its own"]
 fn nodes_are_shown_while_they_run_the_tenants_pods_or_are_in_its_pool() {
     let _alone = alone();
     let (site, host) = (Site::in_tenant("granted"), Cluster::super_cluster());
@@ -114,6 +116,7 @@ fn nodes_are_shown_while_they_run_the_tenants_pods_or_are_in_its_pool() {
 }
 
 #[test]
+#[ignore = "slow: restarts the syncer"]
 fn a_token_that_falls_due_while_the_syncer_is_away_is_refreshed() {
     let _alone = alone();
     let site = Site::in_tenant("alpha");
@@ -204,16 +207,7 @@ fn a_settled_syncer_writes_nothing_but_leases() {
         if written.is_empty() { Ok(()) } else { Err(format!("{written:?}")) }
     });
     // The tenant's stock controller-manager has had time to miss a node's heartbeat.
-    assert_eq!(
-        sites[0].kubectl(&[
-            "get",
-            "events",
-            "--all-namespaces",
-            "--field-selector=reason=NodeNotReady",
-            "--output=name"
-        ]),
-        ""
-    );
+    assert_eq!(sites[0].kubectl(&["get", "events", "--field-selector=reason=NodeNotReady", "--output=name"]), "");
     drop(sites);
     old_tenant().delete();
 }

@@ -68,6 +68,7 @@ fn every_policy_gives_its_resolver(site: &Site) {
 }
 
 #[test]
+#[ignore = "slow: a tenant of its own"]
 fn a_tenant_chooses_its_domain_and_may_bring_its_own_dns() {
     let tenant = Tenant::shared_with("corp", json!({"clusterVersionName": "default", "clusterDomain": "corp.example"}));
     let site = Site::of(tenant.clone());

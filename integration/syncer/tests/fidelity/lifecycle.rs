@@ -45,7 +45,7 @@ fn jobs_end_as_their_containers_do(site: &Site) {
 
 fn a_gated_pod_waits_and_then_takes_updates(site: &Site) {
     let gates = json!([{"name": "example.com/first"}, {"name": "example.com/second"}]);
-    let uid = site.create(pod("p", IDLE, json!({"spec": {"schedulingGates": gates}})))["metadata"]["uid"].take();
+    let uid = site.create(pod("p", IDLE, json!({"spec": {"schedulingGates": gates, "os": {"name": "linux"}}})))["metadata"]["uid"].take();
     // While a pod is gated, its owner may still narrow down its nodes.
     site.patch(
         "pod/p",
@@ -63,6 +63,9 @@ fn a_gated_pod_waits_and_then_takes_updates(site: &Site) {
     site.await_output("p", "which kubectl", "/usr/local/bin/kubectl");
     site.await_field("pod/p", ".status.containerStatuses[*]['image', 'restartCount']", &format!("{KUBECTL_IMAGE} 1"));
     assert_eq!(site.await_condition("pod/p", "example.com/checked")["metadata"]["uid"], uid);
+
+    // No translator names this field.
+    assert_eq!(site.real().field("pod/p", ".spec.os.name"), "linux");
 
     site.patch("pod/p", json!({"spec": {"activeDeadlineSeconds": 1}}));
     site.await_field("pod/p", ".status['phase', 'reason']", "Failed DeadlineExceeded");

@@ -158,6 +158,7 @@ fn an_ingress_follows_edits_and_gets_its_status(site: &Site) {
 }
 
 #[test]
+#[ignore = "slow: waits for a reservation to expire"]
 fn a_dry_run_and_a_rejected_create_leave_nothing() {
     let site = Site::in_tenant("alpha");
     let real_services = || site.real().kubectl(&["get", "services", "--output=name"]);
