@@ -68,6 +68,13 @@ impl Identity {
         })
     }
 
+    /// For callers that are nobody in particular.
+    pub fn anonymous_tls(&self) -> anyhow::Result<Arc<ServerConfig>> {
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let certificate = Arc::new(SingleCertAndKey::from(self.certificate.clone()));
+        Ok(builder.with_no_client_auth().with_cert_resolver(certificate).into())
+    }
+
     /// The path is the tenant's password: an apiserver has no other credential for webhooks unless it is configured to.
     pub fn webhook_path(&self, vc_uid: &str) -> String {
         format!("/admit/{}", hex::encode(hmac::sign(&self.path_key, vc_uid.as_bytes())))

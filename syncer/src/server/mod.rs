@@ -11,7 +11,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -82,7 +82,9 @@ async fn route(
     let (hello, received) = timeout_at(deadline, read_hello(&mut stream)).await??;
     let name = hello.client_hello().server_name().unwrap_or_default().to_owned();
     let uid = name.strip_prefix(&service_name("")).and_then(|name| name.strip_suffix(identity::SERVER_DOMAIN));
-    let uid = uid.context("it names no tenant")?;
+    let Some(uid) = uid else {
+        return timeout_at(deadline, show_discovery(shared, StartHandshake::from_parts(hello, stream))).await?;
+    };
     loop {
         if let Some(tenant) = shared.tenant(uid)
             && let Some((trust, permit)) = tenant.endpoint.admit_connection()
@@ -107,6 +109,18 @@ async fn route(
         ensure!(Instant::now() < deadline, "no replica serves {uid}");
         tokio::time::sleep(RETRY_PAUSE).await;
     }
+}
+
+/// An apiserver checks that an aggregated API is available without naming its server, and so its tenant.
+/// Such a caller gets the one document that is the same for all.
+async fn show_discovery(shared: &Shared, handshake: StartHandshake<TcpStream>) -> anyhow::Result<()> {
+    let stream = handshake.into_stream(shared.identity.anonymous_tls()?).await?;
+    let service = service_fn(|request: Request<Incoming>| async move {
+        let document = resource_metrics::discovery_at(request.uri().path());
+        Ok::<_, Infallible>(respond(document.ok_or_else(unauthorized)))
+    });
+    let mut http = hyper::server::conn::http1::Builder::new();
+    Ok(http.keep_alive(false).max_buf_size(MAX_HELLO).serve_connection(TokioIo::new(stream), service).await?)
 }
 
 /// Ends when the tenant moves on, since a replica that has died or is frozen closes nothing.
@@ -169,8 +183,16 @@ async fn answer(tenant: &Tenant, is_front_proxy: bool, request: Request<Incoming
     } else if is_front_proxy {
         resource_metrics::answer(tenant, request.method(), request.uri()).await
     } else {
-        Err(Failure(StatusCode::UNAUTHORIZED, "only this tenant's apiserver is served".into()))
+        Err(unauthorized())
     };
+    respond(result)
+}
+
+fn unauthorized() -> Failure {
+    Failure(StatusCode::UNAUTHORIZED, "only this tenant's apiserver is served".into())
+}
+
+fn respond(result: Result<Value, Failure>) -> Response<String> {
     let (code, body) = result.map_or_else(|failure| (failure.0, failure.status()), |body| (StatusCode::OK, body));
     let mut response = Response::new(body.to_string());
     *response.status_mut() = code;

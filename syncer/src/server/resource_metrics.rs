@@ -71,6 +71,10 @@ pub async fn answer(tenant: &Tenant, method: &Method, uri: &Uri) -> Result<Value
     }
 }
 
+pub fn discovery_at(path: &str) -> Option<Value> {
+    (path.strip_prefix("/apis/") == Some(VERSION)).then(discovery)
+}
+
 fn discovery() -> Value {
     let resource = |name, kind, namespaced| json!({"name": name, "singularName": "", "kind": kind, "namespaced": namespaced, "verbs": ["get", "list"]});
     let resources = [resource("nodes", "NodeMetrics", false), resource("pods", "PodMetrics", true)];
@@ -191,5 +195,11 @@ mod tests {
         assert_eq!(show(Kind::Pod, "old").unwrap()["containers"][1]["usage"], json!({"cpu": "5n", "memory": "2Ki"}));
         assert_eq!(show(Kind::Pod, "new"), None);
         assert_eq!(show(Kind::Node, "n").unwrap()["usage"], json!({"cpu": "10n", "memory": "4Ki"}));
+    }
+
+    #[test]
+    fn discovery_is_all_that_is_public() {
+        assert_eq!(discovery_at("/apis/metrics.k8s.io/v1beta1"), Some(discovery()));
+        assert_eq!(discovery_at("/apis/metrics.k8s.io/v1beta1/pods"), None);
     }
 }
