@@ -28,7 +28,11 @@ pub fn translate(spec: &mut Value, profile: &Profile, labels: &Value) {
 fn translate_term(term: &mut Value, profile: &Profile, labels: &Value) {
     select_own_pods(term, profile, labels);
     term.each("namespaces").for_each(|namespace| *namespace = profile.super_namespace(namespace.text()).into());
-    if !term["namespaceSelector"].is_null() {
+    if term["namespaceSelector"] == json!({}) && !term["labelSelector"].is_null() {
+        // When a pod goes, a scheduler retries at once only for terms whose namespaceSelector needs no label.
+        // So the pod selector alone confines this one: to the tenant, and with this label to its copies.
+        term.at("labelSelector").list("matchExpressions").push(json!({"key": keys::VC_NAME, "operator": "Exists"}));
+    } else if !term["namespaceSelector"].is_null() {
         term.set("namespaceSelector", namespace_selector(&term["namespaceSelector"], &profile.uid));
     }
 }
@@ -67,13 +71,21 @@ mod tests {
             json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term, {}]}}});
         translate(&mut spec, &profile(json!({})), &json!({"hash": "1"}));
         let expected = json!({
-            "labelSelector": {"matchLabels": {keys::CLUSTER: "key"}, "matchExpressions": [{"key": "hash", "operator": "In", "values": ["1"]}]},
-            "namespaceSelector": {"matchLabels": {keys::TENANT: "red-uid"}},
+            "labelSelector": {"matchLabels": {keys::CLUSTER: "key"}, "matchExpressions": [{"key": "hash", "operator": "In", "values": ["1"]},
+                {"key": keys::VC_NAME, "operator": "Exists"}]},
+            "namespaceSelector": {},
             "namespaces": ["key-a"],
         });
         assert_eq!(
             spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"],
             json!([expected, {}])
         );
+    }
+
+    #[test]
+    fn a_term_over_some_namespaces_selects_among_the_tenants() {
+        let mut term = json!({"labelSelector": {}, "namespaceSelector": {"matchLabels": {"team": "a"}}});
+        translate_term(&mut term, &profile(json!({})), &Value::Null);
+        assert_eq!(term["namespaceSelector"]["matchLabels"][keys::TENANT], "red-uid");
     }
 }
