@@ -152,7 +152,8 @@ async fn attempt(tenant: &Tenant, job: &Job, attempt: u32) -> Outcome {
     let (outcome, has_written) =
         HAS_WRITTEN.scope(Cell::new(false), async { (reconcile.await, HAS_WRITTEN.with(Cell::get)) }).await;
     let outcome = outcome.unwrap_or_else(|_| Err(Problem::Refused("the syncer hit an internal error".into())));
-    if (has_written || outcome.is_ok()) && tenant.shared.workers.clear(tenant, job) && has_written {
+    let was_suspect = (has_written || outcome.is_ok()) && tenant.shared.workers.clear(tenant, job);
+    if was_suspect && has_written {
         tenant.shared.metrics.scan_found.get_or_create(&[("kind", job.kind.resource().kind)]).inc();
     }
     match &outcome {

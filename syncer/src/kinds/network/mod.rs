@@ -11,23 +11,44 @@ mod evaluator;
 mod properties;
 mod rules;
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
+use self::boundary::Direction;
 use super::{Handler, Kind};
 use crate::api::{Deletion, Key, Resource};
-use crate::cache::{Change, Part, Side};
+use crate::cache::{Change, Entry, Part, Side};
 use crate::engine::{Next, Outcome, Pair, Problem};
 use crate::json::{Json, Strings};
+use crate::policy::{Refusal, refuse};
 use crate::tenant::Tenant;
+
+/// Each look at a pod reads all the policies of its namespace.
+const MAX_NAMESPACE_BYTES: usize = 1 << 20;
 
 pub static HANDLER: Handler = Handler {
     reserved: Some(boundary::PREFIX),
     wake,
-    check: |_, policy| rules::check(&policy["spec"]),
+    check,
     ..Handler::down(Resource::new("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"), |tenant, key| {
         Box::pin(reconcile(tenant, key))
     })
 };
+
+fn check(tenant: &Tenant, policy: &Value) -> Result<(), Refusal> {
+    let key = Key::of(policy);
+    let mut others = tenant.cluster.in_namespace(Kind::NetworkPolicy, key.namespace());
+    others.retain(|other| other.key != key);
+    if size(&others) + policy.to_string().len() > MAX_NAMESPACE_BYTES {
+        refuse!("the NetworkPolicies of a namespace can have at most {MAX_NAMESPACE_BYTES} bytes together");
+    }
+    rules::check(&policy["spec"])
+}
+
+fn size(policies: &[Arc<Entry>]) -> usize {
+    policies.iter().map(|policy| policy.size).sum()
+}
 
 fn wake(tenant: &Tenant, key: &Key, change: &Change) {
     if change.side == Side::Tenant {
@@ -43,7 +64,7 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
     let pair = Pair::load(tenant, Kind::NetworkPolicy, key);
     let Some(original) = pair.current_original(Deletion::default()).await? else { return Ok(Next::Rest) };
     let policy = original.value();
-    rules::check(&policy["spec"])?;
+    check(tenant, &policy)?;
     let mut desired = pair.blank_copy(&policy);
     desired.set("spec", rules::translate(&tenant.profile, &policy["spec"]));
     // A rule without peers grows when they are spelled out.
@@ -54,9 +75,16 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
 
 /// The labels that take a pod out of the boundary's permissions, as far as the tenant's own policies select it.
 pub fn isolation_labels(tenant: &Tenant, namespace: &str, pod: &Value) -> Vec<&'static str> {
-    let policies = tenant.cluster.in_namespace(Kind::NetworkPolicy, namespace);
+    labels_under(&tenant.cluster.in_namespace(Kind::NetworkPolicy, namespace), pod)
+}
+
+fn labels_under(policies: &[Arc<Entry>], pod: &Value) -> Vec<&'static str> {
     if policies.is_empty() {
         return Vec::new();
+    }
+    // Any of them might select the pod.
+    if size(policies) > MAX_NAMESPACE_BYTES {
+        return Direction::BOTH.map(Direction::label).to_vec();
     }
     let (specs, labels): (Vec<Value>, Strings) =
         (policies.iter().map(|policy| policy.value().unset("spec")).collect(), pod["metadata"]["labels"].strings());
@@ -102,4 +130,17 @@ async fn ensure(tenant: &Tenant, namespace: &str, specs: [Value; boundary::NAMES
         cluster.update(kind, Part::Main, &desired).await?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::entry;
+
+    #[test]
+    fn too_much_policy_closes_every_pod_unread() {
+        let spec = json!({"podSelector": {"matchLabels": {"a": "x".repeat(600_000)}}, "policyTypes": ["Ingress"]});
+        let policy = Arc::new(entry(Kind::NetworkPolicy, &json!({"metadata": {"name": "a"}, "spec": spec})));
+        assert_eq!([1, 2].map(|count| labels_under(&vec![policy.clone(); count], &json!({})).len()), [0, 2]);
+    }
 }
