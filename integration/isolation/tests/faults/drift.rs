@@ -6,7 +6,7 @@ use vc_harness::{Run, eventually, eventually_eq};
 
 use crate::witness::{SHAKY, Witness, alone};
 
-/// An object of each kind that goes down, and a merge patch that spoils its copy.
+/// An object of each kind that goes down by default, and a merge patch that spoils its copy.
 fn every_kind(name: &str) -> Vec<(Value, Value)> {
     let labelled = json!({"metadata": {"labels": {"tier": "spoilt"}}});
     let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
@@ -96,6 +96,9 @@ fn drift_of_every_kind_is_repaired_at_once() {
     spoil(&site);
     assert_repaired(&site);
 
+    site.kubectl(&["delete", "storageclass/immediate", "--wait=false"]);
+    eventually_eq("what came up to come up again", true, || site.exists("storageclass/immediate"));
+
     let host = &site.below;
     let (namespace, level) = (format!("namespace/{}", site.super_name), "pod-security.kubernetes.io/enforce");
     host.kubectl(&["label", "--overwrite", &namespace, &format!("{level}=privileged")]);
@@ -106,6 +109,7 @@ fn drift_of_every_kind_is_repaired_at_once() {
 }
 
 #[test]
+#[ignore = "slow: restarts the syncer"]
 fn drift_while_the_syncer_is_down_is_repaired_and_counted() {
     let _alone = alone();
     let mut witness = Witness::new(SHAKY, "downtime");

@@ -1,5 +1,7 @@
 //! Faults, and what must survive them. These tests disturb the whole lab, so each holds [`witness::alone`].
 
+#![cfg(test)]
+
 mod drift;
 mod front;
 mod neighbours;

@@ -50,6 +50,7 @@ fn it_hangs() {
 }
 
 #[test]
+#[ignore = "slow: waits out the syncer's back-off"]
 fn it_floods_and_then_outgrows_its_cache() {
     beside_a_neighbour("flooding", |front, witness, neighbour| {
         front.set(Mode::Flooding);

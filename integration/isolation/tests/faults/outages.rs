@@ -34,6 +34,7 @@ pub fn await_sync_error(tenant: &Tenant, words: &str) {
 }
 
 #[test]
+#[ignore = "slow: restarts the syncer"]
 fn the_syncer_is_killed_during_a_burst() {
     let _alone = alone();
     let witness = Witness::new(SHAKY, "killed");

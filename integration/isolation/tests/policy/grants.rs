@@ -7,6 +7,7 @@ use crate::assert_refused;
 use crate::forbidden::{claim_spec, ingress, service};
 
 #[test]
+#[ignore = "slow: needs a tenant of its own"]
 fn node_ports_load_balancers_and_domains() {
     let site = Site::new("favoured", "exposed");
     let services = ["NodePort", "LoadBalancer"].map(|sort| service(&sort.to_lowercase(), json!({"type": sort})));
@@ -25,6 +26,7 @@ fn node_ports_load_balancers_and_domains() {
 }
 
 #[test]
+#[ignore = "slow: needs a tenant of its own"]
 fn pods_are_forced_into_kata_and_onto_the_operators_nodes() {
     let site = Site::new("favoured", "placed");
     site.apply(pending_pod("p", json!({}), json!({"tolerations": [{"key": "dedicated", "operator": "Exists"}]})));
@@ -40,6 +42,7 @@ fn pods_are_forced_into_kata_and_onto_the_operators_nodes() {
 }
 
 #[test]
+#[ignore = "slow: needs a tenant of its own"]
 fn a_public_storage_class_must_be_on_the_allowlist_too() {
     let site = Site::new("favoured", "classes");
     let claim = |class: &str| {

@@ -1,5 +1,7 @@
 //! What a tenant may not do. These tests only submit objects, and never connect to an address that one names.
 
+#![cfg(test)]
+
 mod boundaries;
 mod credentials;
 mod forbidden;

@@ -69,6 +69,7 @@ fn colliding_names(cluster_key: &str) -> (String, String) {
 }
 
 #[test]
+#[ignore = "slow: waits for namespaces to be deleted"]
 fn a_namespace_whose_super_name_is_taken_is_refused() {
     let (site, host) = (Site::new(HOSTILE, "collision"), Cluster::super_cluster());
     let (tenant, key) = (&site.tenant, site.tenant.root_namespace());

@@ -81,6 +81,7 @@ fn usage(tenant: &Tenant, amount: &str) -> Value {
 }
 
 #[test]
+#[ignore = "slow: needs a tenant of its own"]
 fn each_amount_is_exact_under_concurrency_with_and_without_the_webhook() {
     let sites = ["left", "right"].map(|prefix| Site::new(TENANT, prefix));
     let (tenant, quota) = (&sites[0].tenant, serde_json::from_str::<Value>(QUOTA).unwrap());

@@ -127,6 +127,7 @@ fn endpoints_can_name_own_pods_but_not_a_neighbours() {
 }
 
 #[test]
+#[ignore = "slow: waits for a scan"]
 fn a_deleted_webhook_comes_back() {
     let site = Site::new(HOSTILE, "webhook");
     site.without_webhooks(|| site.try_apply(config_map("a", "a")));

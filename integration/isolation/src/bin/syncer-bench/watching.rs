@@ -58,18 +58,20 @@ pub async fn next_scan(syncer: &Replica) -> Result<f64> {
     Ok(seconds(&after) - seconds(&before))
 }
 
-/// From the start of the new process until it has every tenant, has looked at every pod and has nothing queued.
+/// Whether a new replica has every tenant, has looked at every pod and has nothing queued.
+fn serves(metrics: &Metrics, tenants: f64, pods: usize) -> bool {
+    metrics.sum("tenants", &[]) == tenants
+        && metrics.sum("reconciles_total", &["Pod", "ok"]) >= pods as f64
+        && metrics.sum("queued", &[]) == 0.0
+}
+
+/// From the start of the new process until it serves.
 pub async fn restart(syncer: &Replica, pods: usize) -> Result<Restart> {
     let (old, tenants) = (process(syncer)?, drained(syncer).await?.sum("tenants", &[]));
     old.signal(Signal::TERM)?;
     until("the kubelet to restart the syncer", || syncer.process().filter(|new| *new != old)).await?;
     let started = Instant::now();
-    let is_serving = |metrics: &Metrics| {
-        metrics.sum("tenants", &[]) == tenants
-            && metrics.sum("reconciles_total", &["Pod", "ok"]) >= pods as f64
-            && metrics.sum("queued", &[]) == 0.0
-    };
-    metrics_when(syncer, "the syncer to serve", is_serving).await?;
+    metrics_when(syncer, "the syncer to serve", |metrics| serves(metrics, tenants, pods)).await?;
     let seconds = started.elapsed().as_secs_f64();
     sleep(AFTERMATH).await;
     let metrics = syncer.metrics()?;
@@ -80,15 +82,14 @@ pub async fn restart(syncer: &Replica, pods: usize) -> Result<Restart> {
 }
 
 /// Starts a second replica and freezes the first, which unlike a killed one is not restarted. Returns the seconds until
-/// the second has every tenant and nothing queued.
-pub async fn takeover(first: &Replica) -> Result<f64> {
+/// the second serves.
+pub async fn takeover(first: &Replica, pods: usize) -> Result<f64> {
     let tenants = drained(first).await?.sum("tenants", &[]);
     let _two = Scaled::to(2);
     let second =
         Replica::all::<2>().into_iter().find(|replica| replica.pod != first.pod).context("no second replica")?;
     let _frozen = process(first)?.freeze();
     let started = Instant::now();
-    let has_all = |metrics: &Metrics| metrics.sum("tenants", &[]) == tenants && metrics.sum("queued", &[]) == 0.0;
-    metrics_when(&second, "the takeover", has_all).await?;
+    metrics_when(&second, "the takeover", |metrics| serves(metrics, tenants, pods)).await?;
     Ok(started.elapsed().as_secs_f64())
 }
