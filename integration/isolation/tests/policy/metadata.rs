@@ -44,7 +44,7 @@ fn keys_that_steer_the_super_cluster_stay_behind_and_ours_can_not_be_forged() {
 }
 
 #[test]
-fn affinity_sees_only_the_tenants_own_namespaces() {
+fn affinity_sees_only_the_tenants_own_pods() {
     let site = Site::new("beta", "affinity");
     let term =
         |scope: &str, value: Value| json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {}, scope: value});
@@ -54,8 +54,7 @@ fn affinity_sees_only_the_tenants_own_namespaces() {
 
     let copy = site.copy("pod/p");
     let terms = &copy["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-    let uid = site.tenant.virtual_cluster()["metadata"]["uid"].take();
-    assert_eq!(terms[0]["namespaceSelector"]["matchLabels"][keys::TENANT], uid);
+    assert_eq!(terms[0]["labelSelector"]["matchLabels"][keys::CLUSTER], site.tenant.root_namespace());
     assert_eq!(terms[1]["namespaces"], json!([names::super_namespace(&site.tenant.root_namespace(), "vc-system")]));
 }
 
