@@ -10,7 +10,7 @@ use kube::{Api, Client, Config};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message};
-use vc_harness::{Cluster, Namespace, Run, Tenant, eventually, eventually_eq, lab};
+use vc_harness::{Cluster, DEADLINE, Namespace, Run, Tenant, eventually, eventually_eq, lab};
 use vn_agent_integration::clients::{Kubectl, Running, check_python, tool};
 use vn_agent_integration::installed;
 
@@ -23,13 +23,19 @@ fn check_kubectls(namespace: &Namespace) {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn check_kube_rs(namespace: &Namespace) -> Result<(), Box<dyn std::error::Error>> {
+async fn check_kube_rs(namespace: &Namespace) {
+    tokio::time::timeout(DEADLINE, use_kube_rs(namespace)).await.expect("kube-rs to finish").expect("kube-rs to work");
+}
+
+async fn use_kube_rs(namespace: &Namespace) -> Result<(), Box<dyn std::error::Error>> {
     let config =
         Config::from_custom_kubeconfig(Kubeconfig::read_from(namespace.kubeconfig())?, &Default::default()).await?;
     let pods = Api::<Pod>::namespaced(Client::try_from(config)?, namespace.name());
     let streams = AttachParams::default().stdin(true).stderr(false);
     let mut exec = pods.exec("p", ["sh", "-c", "wc -c; exit 6"], &streams).await?;
-    exec.stdin().ok_or("no stdin")?.write_all(&[0; 70_000]).await?;
+    let mut stdin = exec.stdin().ok_or("no stdin")?;
+    stdin.write_all(&[0; 70_000]).await?;
+    stdin.shutdown().await?;
     let mut output = String::new();
     exec.stdout().ok_or("no stdout")?.read_to_string(&mut output).await?;
     let status = json!(exec.take_status().ok_or("no status")?.await);
@@ -70,7 +76,7 @@ fn kubectl_1_30_and_1_34_work_over_both_transports() {
 fn the_python_client_and_kube_rs_work() {
     let namespace = web_server(&Tenant::shared("alpha"), "libraries");
     check_python(&namespace);
-    check_kube_rs(&namespace).unwrap();
+    check_kube_rs(&namespace);
     let over_v4 = ["exec websocket v4.channel.k8s.io", "portforward websocket v4.channel.k8s.io"];
     await_protocols(&namespace, &["exec SPDY/3.1 v4.channel.k8s.io", over_v4[0], over_v4[1]]);
 }
@@ -98,7 +104,7 @@ fn the_agent_ends_v5_and_the_tunnel_itself() {
     let namespace = web_server(&Cluster::from_kubeconfig(kubeconfig), "untranslated");
     check_kubectls(&namespace);
     check_python(&namespace);
-    check_kube_rs(&namespace).unwrap();
+    check_kube_rs(&namespace);
     let protocols = [
         "exec SPDY/3.1 v4.channel.k8s.io",
         "exec websocket v4.channel.k8s.io",
