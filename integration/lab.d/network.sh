@@ -21,7 +21,7 @@ configure_network() {
   echo 1 >/proc/sys/net/ipv4/ip_forward
   ip link add vpc-node link vpc type macvlan mode bridge
   ip address add "$(node_ip "$node")/24" dev eth0
-  [ "$node" != node-1 ] || ip address add $RESOLVER/24 dev eth0
+  [ "$node" != node-1 ] || ip address add "$RESOLVER/24" dev eth0
   ip address add "$(node_vpc_ip "$node")/24" dev vpc-node
   for link in lo eth0 vpc vpc-node; do ip link set "$link" up; done
   # A dead end: a ClusterIP needs some route before it is translated.
