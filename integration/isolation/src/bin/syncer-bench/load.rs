@@ -82,6 +82,8 @@ impl Load {
             }
         };
         spawn(pods::watch(load.host.clone(), "/api/v1/pods".into(), Arc::new(take)));
+        // The watches start from the present, so they come before the first pod.
+        sleep(Duration::from_secs(2)).await;
         Ok(load)
     }
 

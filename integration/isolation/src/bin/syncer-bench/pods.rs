@@ -173,7 +173,9 @@ fn manifest(name: &str) -> Value {
 
 /// Hands over each change of the benchmark's pods, resuming whenever the apiserver ends the watch.
 pub async fn watch(client: Client, path: String, take: Arc<dyn Fn(&Pod) + Send + Sync>) -> Result<()> {
-    let mut version = String::from("0");
+    // A watch from version 0 becomes a streaming list, which the lab's etcd is too old for.
+    let list = client.get(&format!("{path}?limit=1")).await?;
+    let mut version = list["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
     loop {
         let query =
             format!("watch=1&allowWatchBookmarks=true&labelSelector=app%3Dsyncer-bench&resourceVersion={version}");
