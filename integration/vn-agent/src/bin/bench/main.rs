@@ -43,7 +43,11 @@ fn main() {
     let wanted: Vec<_> = std::env::args().skip(2).collect();
     for (name, part) in PARTS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name)) {
         eprintln!("measuring {name}");
-        part(&bench).into_iter().for_each(|figure| table.add(figure));
+        for figure in part(&bench) {
+            // So that a run that is cut short keeps what it has measured.
+            eprintln!("  {figure:?}");
+            table.add(figure);
+        }
     }
     println!("{table}");
 }
