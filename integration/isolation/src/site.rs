@@ -84,10 +84,6 @@ pub fn items(array: &Value) -> &[Value] {
     array.as_array().map_or(&[], Vec::as_slice)
 }
 
-pub fn list(objects: impl IntoIterator<Item = Value>) -> Value {
-    json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(objects)})
-}
-
 /// An object with these top-level fields, which may include more metadata.
 pub fn object(kind: &str, name: &str, mut fields: Value) -> Value {
     let version = match kind {

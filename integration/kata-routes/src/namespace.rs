@@ -1,6 +1,6 @@
 //! Network namespaces and processes that end with this process, however it ends.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -83,7 +83,5 @@ pub fn start(words: &[String], log: &Path) -> Background {
 
 /// The most memory that a process has held.
 pub fn resident_mebibytes(process: &Background) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).expect("the process runs");
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
-    peak.unwrap_or(f64::NAN) / 1024.0
+    vc_harness::Process::with_id(process.id()).mebibytes("VmHWM")
 }

@@ -1,14 +1,13 @@
 //! A control plane as plain processes on node-1, with kubeadm's certificates and default flags.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-use vc_harness::{Background, Cluster, DEADLINE, Run, lab};
+use vc_harness::{Background, Cluster, DEADLINE, Run, free_port, lab};
 
 /// The lab's.
 const SERVICE_RANGE: &str = "10.96.0.0/16";
@@ -99,8 +98,4 @@ impl BareControlPlane {
             sleep(Duration::from_millis(200));
         }
     }
-}
-
-pub fn free_port() -> u16 {
-    TcpListener::bind("0.0.0.0:0").and_then(|listener| listener.local_addr()).expect("a free port").port()
 }

@@ -8,9 +8,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+pub use vc_harness::assert_contains;
 use vc_harness::{Cluster, Namespace, Run, eventually};
 
-pub use crate::bare::{BareControlPlane, free_port};
+pub use crate::bare::BareControlPlane;
 pub use crate::witness::{Witness, throughout};
 
 /// A VirtualCluster of one test, in a namespace of its own, which takes it along when the test has passed.
@@ -130,9 +131,4 @@ pub fn secret_file(namespace: &Cluster, secret: &str, file: &str) -> String {
 /// `openssl x509` with these arguments, on a certificate in PEM.
 pub fn x509(certificate: &str, arguments: &[&str]) -> Result<String, String> {
     Command::new("openssl").args(["x509", "-noout"]).args(arguments).input(certificate).attempt()
-}
-
-#[track_caller]
-pub fn assert_contains(text: &str, words: &str) {
-    assert!(text.contains(words), "{words:?} is not in: {text}");
 }

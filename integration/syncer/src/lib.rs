@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde_json::Value;
 pub use site::{Site, Temporary, old_tenant};
+pub use vc_harness::assert_contains;
 
 /// A script for a container that only has to be there.
 pub const IDLE: &str = "sleep 3600";
@@ -49,11 +50,6 @@ macro_rules! like_kubernetes {
             }
         );)+
     };
-}
-
-#[track_caller]
-pub fn assert_contains(text: &str, words: &str) {
-    assert!(text.contains(words), "{words:?} is not in: {text}");
 }
 
 /// The payload of a ServiceAccount token.

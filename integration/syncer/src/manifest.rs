@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use vc_harness::BUSYBOX;
+pub use vc_harness::list;
 
 pub fn merged(mut base: Value, more: Value) -> Value {
     json_patch::merge(&mut base, &more);
@@ -12,10 +13,6 @@ pub fn merged(mut base: Value, more: Value) -> Value {
 pub fn object(kind: &str, name: &str, more: Value) -> Value {
     let (api_version, kind) = kind.rsplit_once('/').unwrap_or(("v1", kind));
     merged(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}), more)
-}
-
-pub fn list(items: impl IntoIterator<Item = Value>) -> Value {
-    json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(items)})
 }
 
 pub fn container(name: &str, script: &str, more: Value) -> Value {

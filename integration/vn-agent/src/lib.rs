@@ -15,6 +15,7 @@ pub use agent::Agent;
 pub use caller::{Answer, Caller, Exec};
 pub use kubelet::StandInKubelet;
 pub use pki::{Authority, Identity};
-pub use process::{Process, free_port, run_only_when_idle};
+pub use process::{Process, run_only_when_idle};
+pub use vc_harness::free_port;
 pub use wire::Wire;
 pub use world::{Guest, NODE, World};

@@ -1,17 +1,17 @@
-//! Child processes, and what the kernel says of them.
+//! Child processes.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
+use std::ops::Deref;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use vc_harness::Run;
 
 /// A program that ends with this value, or with the test process if the value is in a static.
 pub struct Process {
-    pid: i32,
+    program: vc_harness::Process,
     keeper: Child,
 }
 
@@ -26,11 +26,11 @@ impl Process {
             .lines()
             .next()
             .and_then(|line| line.ok()?.parse().ok());
-        Self { pid: pid.expect("a process id"), keeper }
+        Self { program: vc_harness::Process::with_id(pid.expect("a process id")), keeper }
     }
 
     pub fn terminate(&self) {
-        kill_process(Pid::from_raw(self.pid).expect("a process id"), Signal::TERM).expect("the process runs");
+        self.signal(Signal::TERM).expect("the process runs");
     }
 
     pub fn exit_code(&mut self) -> Option<i32> {
@@ -38,25 +38,15 @@ impl Process {
     }
 
     pub fn resident_kib(&self) -> f64 {
-        let status = self.read("status");
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-        line.and_then(|kib| kib.trim().parse().ok()).expect("a resident size")
+        self.memory("VmRSS") / 1024.0
     }
+}
 
-    /// User and system time of all threads.
-    pub fn cpu_seconds(&self) -> f64 {
-        let stat = self.read("stat");
-        let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
-        ticks.map(|ticks| ticks.parse::<f64>().expect("ticks")).sum::<f64>()
-            / rustix::param::clock_ticks_per_second() as f64
-    }
+impl Deref for Process {
+    type Target = vc_harness::Process;
 
-    pub fn descriptors(&self) -> usize {
-        fs::read_dir(format!("/proc/{}/fd", self.pid)).expect("the process runs").count()
-    }
-
-    fn read(&self, file: &str) -> String {
-        fs::read_to_string(format!("/proc/{}/{file}", self.pid)).expect("the process runs")
+    fn deref(&self) -> &Self::Target {
+        &self.program
     }
 }
 
@@ -65,11 +55,6 @@ impl Drop for Process {
         // Waiting closes the keeper's input.
         let _ = self.keeper.wait();
     }
-}
-
-/// For programs that can't be told to pick their own.
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr()).expect("a free port").port()
 }
 
 /// For a thread that stands for another machine, and so must take no processor from what is measured.

@@ -91,7 +91,7 @@ fn updates_and_ephemeral_containers_do_not_go_down_without_the_webhook() {
         site.copy(object);
         site.without_webhooks(|| update(&site, object, patch));
         site.await_warnings(&[(object.split_once('/').unwrap().1, reason)]);
-        let copy = site.below.try_get(object).unwrap_or_default();
+        let copy = site.copy(object);
         assert!(!json!([copy["spec"], copy["endpoints"]]).to_string().contains(reason), "{copy}");
     }
     site.without_webhooks(|| debug_with_privileges(&site));

@@ -4,10 +4,10 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use manager_integration::{BareControlPlane, Trial, free_port};
+use manager_integration::{BareControlPlane, Trial};
 use serde_json::json;
-use vc_harness::bench::{Figure, Table, Target};
-use vc_harness::{Cluster, Run};
+use vc_harness::bench::{Figure, Table, Target, median};
+use vc_harness::{Cluster, Process, Run, free_port};
 
 const IDLE: Duration = Duration::from_secs(30);
 const FLEET: usize = 10;
@@ -30,7 +30,7 @@ fn main() {
         tenant_times.push(seconds(|| drop(host.kubectl(&["vc", "create", &name]))));
         if round == rounds {
             let [bare_time, pod_time, tenant_time] =
-                [&mut bare_times, &mut pod_times, &mut tenant_times].map(|it| median(it));
+                [&bare_times, &pod_times, &tenant_times].map(|times| median(times.clone()));
             let creation = Figure::new("Create until usable, with DNS", tenant_time, "s");
             table
                 .add(creation.baseline("bare processes", bare_time).target(Target::AtMost(1.3 * bare_time + pod_time)));
@@ -50,11 +50,6 @@ fn seconds(work: impl FnOnce()) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-fn median(values: &mut [f64]) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
 fn compare_memory(table: &mut Table, bare: &mut BareControlPlane, tenant: &str) {
     let context = bare.cluster().kubectl(&["config", "current-context"]);
     let corefile = format!(
@@ -71,27 +66,16 @@ fn compare_memory(table: &mut Table, bare: &mut BareControlPlane, tenant: &str) 
     let selector = format!("--selector=tenancy.x-k8s.io/cluster={key}");
     let pods = host.kubectl(&["get", "pods", "-A", &selector, "--output=jsonpath={.items[*].metadata.uid}"]);
     assert_eq!(pods.split(' ').count(), 4, "a tenant is etcd, an apiserver, a controller-manager and CoreDNS");
-    let processes =
-        fs::read_dir("/proc").expect("/proc").filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let in_pods = |pid: &u32| {
-        fs::read_to_string(format!("/proc/{pid}/cgroup"))
-            .is_ok_and(|groups| pods.split(' ').any(|uid| groups.contains(uid)))
-    };
-    let (ours, theirs): (Vec<u32>, Vec<u32>) = (processes.filter(in_pods).collect(), bare.pids().collect());
+    let mut ours = Process::all();
+    ours.retain(|process| pods.split(' ').any(|uid| process.is_in_pod(uid)));
+    let theirs: Vec<_> = bare.pids().map(Process::with_id).collect();
+    let mebibytes = |processes: &[Process], field| processes.iter().map(|process| process.mebibytes(field)).sum();
     assert!(ours.len() >= theirs.len(), "the tenant's processes were not found");
     let figure = |name, field| {
         Figure::new(name, mebibytes(&ours, field), "MiB").baseline("default flags", mebibytes(&theirs, field))
     };
-    table.add(figure("Idle memory of its own", "RssAnon:").target(Target::AtMostTimes(0.8)));
-    table.add(figure("The same, with program text that tenants share", "VmRSS:"));
-}
-
-fn mebibytes(pids: &[u32], field: &str) -> f64 {
-    let kibibytes = |pid| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix(field)?.trim_end_matches("kB").trim().parse::<f64>().ok())
-    };
-    pids.iter().map(|pid| kibibytes(pid).unwrap_or(f64::NAN)).sum::<f64>() / 1024.0
+    table.add(figure("Idle memory of its own", "RssAnon").target(Target::AtMostTimes(0.8)));
+    table.add(figure("The same, with program text that tenants share", "VmRSS"));
 }
 
 fn create_fleet(table: &mut Table) {

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use kata_routes_integration::{Guest, Host, Node, Service, Site, Tenant, endpoints, resident_mebibytes, start};
 use serde_json::{Value, json};
-use vc_harness::bench::{Figure, Table, Target};
+use vc_harness::bench::{Figure, Table, Target, median};
 use vc_harness::{Background, eventually_eq};
 
-use crate::timing::{median, one_change, one_change_to_all, until_reached};
+use crate::timing::{one_change, one_change_to_all, until_reached};
 
 const FEW: u16 = 100;
 const MANY: u16 = 10_000;

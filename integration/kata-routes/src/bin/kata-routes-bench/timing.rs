@@ -5,6 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use kata_routes_integration::{Connection, Guest, Host, Service, Site, backend, endpoints};
+use vc_harness::bench::median;
 
 const GIVE_UP: Duration = Duration::from_mins(15);
 const CHANGES: usize = 11;
@@ -12,12 +13,6 @@ const CHANGES: usize = 11;
 const REST: Duration = Duration::from_millis(500);
 /// Backends that no Service starts with.
 const SPARE_BACKENDS: u16 = 60_000;
-
-pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values = Vec::from_iter(values);
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
 
 /// Attempts are a hundredth of the time so far apart, which leaves the CPU to what is measured.
 pub fn until_reached(host: &Host, service: &Service, since: Instant, wanted: Option<SocketAddr>) -> f64 {

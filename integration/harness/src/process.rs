@@ -1,4 +1,4 @@
-//! The lab's processes. Its PID namespace shows no others.
+//! What the kernel says of a process, and signals to it.
 
 use std::fs;
 
@@ -8,21 +8,30 @@ use rustix::process::{Pid, Signal, kill_process};
 pub struct Process(i32);
 
 impl Process {
+    pub fn with_id(id: u32) -> Self {
+        Self(id.cast_signed())
+    }
+
+    /// The lab's processes. Its PID namespace shows no others.
     pub fn all() -> Vec<Self> {
         // It panics outside a lab.
-        vc_harness::lab::folder();
+        crate::lab::folder();
         let entries = fs::read_dir("/proc").expect("/proc is mounted").flatten();
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Self).collect()
     }
 
     /// The process of this program in the super cluster's pod with this UID.
     pub fn in_pod(uid: &str, program: &str) -> Option<Self> {
-        Self::all().into_iter().find(|process| process.program() == program && process.read("cgroup").contains(uid))
+        Self::all().into_iter().find(|process| process.program() == program && process.is_in_pod(uid))
     }
 
     pub fn program(self) -> String {
         let command = self.read("cmdline");
         command.split('\0').next().and_then(|path| path.rsplit('/').next()).unwrap_or_default().to_owned()
+    }
+
+    pub fn is_in_pod(self, uid: &str) -> bool {
+        self.read("cgroup").contains(uid)
     }
 
     pub fn is_in_a_pod(self) -> bool {
@@ -42,6 +51,14 @@ impl Process {
         let status = self.read("status");
         let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
         line.and_then(|kibibytes| kibibytes.trim().parse().ok()).unwrap_or(f64::NAN) * 1024.0
+    }
+
+    pub fn mebibytes(self, field: &str) -> f64 {
+        self.memory(field) / f64::from(1 << 20)
+    }
+
+    pub fn descriptors(self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.0)).expect("the process runs").count()
     }
 
     pub fn signal(self, signal: Signal) -> std::io::Result<()> {
