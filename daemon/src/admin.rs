@@ -1,7 +1,7 @@
 //! The admin port: `/healthz`, `/livez`, `/readyz` and `/metrics`.
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -35,6 +35,11 @@ impl Readiness {
     pub fn is_ready(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
+}
+
+/// All addresses of the family of the pod's own, at which the kubelet probes it.
+pub fn any_address(pod_ip: IpAddr, port: u16) -> SocketAddr {
+    SocketAddr::new(if pod_ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }, port)
 }
 
 /// Serves the admin port in the background for as long as the runtime lives, and returns its address.

@@ -5,6 +5,6 @@ pub mod leader;
 mod log;
 mod shutdown;
 
-pub use admin::{Readiness, serve_admin};
+pub use admin::{Readiness, any_address, serve_admin};
 pub use log::LogOptions;
 pub use shutdown::shutdown_signal;

@@ -9,15 +9,16 @@ use k8s_openapi::api::core::v1::{Node, Secret, Service};
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, ResourceExt};
+use vc_tenancy::control_plane::API_PORT;
 use vc_tenancy::{ADMIN_KUBECONFIG, VirtualCluster};
 
-use crate::super_cluster::{Explain, SuperCluster, secret_file};
+use crate::api::{Explain, secret_file};
+use crate::super_cluster::SuperCluster;
 use crate::tunnel::Tunnel;
 use crate::wait::State;
 
 /// Longer than an apiserver waits for a webhook or a node, so that its account of a failure arrives.
 const READ_TIMEOUT: Duration = Duration::from_secs(45);
-const API_PORT: u16 = 6443;
 /// A name in every tenant apiserver's certificate, so that TLS is verified at any address.
 const TLS_SERVER_NAME: &str = "kubernetes";
 

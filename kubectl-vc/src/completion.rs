@@ -54,7 +54,8 @@ fn wanted(words: &[String], partial: &str) -> Wanted {
     let command: &Command = subcommand.unwrap_or(&root);
     let spellings =
         |arg: &clap::Arg| [arg.get_long().map(|it| format!("--{it}")), arg.get_short().map(|it| format!("-{it}"))];
-    let mut takes_value = command.get_arguments().filter(|arg| arg.get_action().takes_values());
+    let mut takes_value =
+        command.get_arguments().filter(|arg| arg.get_action().takes_values() && !arg.is_require_equals_set());
     if let Some(flag) =
         takes_value.find(|arg| words.last().is_some_and(|last| spellings(arg).contains(&Some(last.clone()))))
     {
@@ -89,6 +90,7 @@ mod tests {
         assert!(offers(after("list", "-"), "--namespace"));
         assert!(offers(after("list -o", ""), "wide"));
         assert_eq!(after("pause -n shop", ""), Wanted::Tenants);
+        assert_eq!(after("delete --wait", ""), Wanted::Tenants);
         assert_eq!(after("create -f", ""), Wanted::Files);
     }
 }

@@ -1,6 +1,7 @@
 //! `kubectl vc` is the operator's tool for the whole life of a tenant.
 
 mod access;
+mod api;
 mod commands;
 mod completion;
 mod manifest;

@@ -5,6 +5,3 @@
 
 pub mod archive;
 pub mod etcd;
-
-/// The Secrets of the root namespace without which no kubeconfig and no token of the tenant would work.
-pub const KEY_SECRETS: [&str; 2] = ["root-ca", "serviceaccount-rsa"];

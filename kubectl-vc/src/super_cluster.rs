@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
-use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::{ListParams, Patch, PatchParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use vc_tenancy::{Owner, VirtualCluster, keys, names};
+
+use crate::api::{Explain, applying};
 
 /// No request of ours is a watch, so this much silence means that the apiserver hangs.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
@@ -171,54 +172,8 @@ impl Target {
     }
 }
 
-pub fn applying() -> PatchParams {
-    PatchParams::apply("kubectl-vc").force().validation_strict()
-}
-
-/// Deletes this very object, and no successor of the same name.
-pub async fn delete<K>(api: &Api<K>, object: &K) -> anyhow::Result<()>
-where
-    K: Resource<DynamicType = ()> + Clone + fmt::Debug + DeserializeOwned,
-{
-    let (name, same) = (object.name_any(), Preconditions { uid: object.uid(), resource_version: None });
-    let deleted = api.delete_opt(&name, &DeleteParams::default().preconditions(same)).await;
-    deleted.map(drop).explain(format_args!("can't delete {}/{name}", K::kind(&()).to_lowercase()))
-}
-
-pub fn secret_file<'a>(secret: &'a Secret, file: &str) -> anyhow::Result<&'a [u8]> {
-    let content = secret.data.as_ref().and_then(|data| data.get(file));
-    Ok(&content.with_context(|| format!("the Secret {} has no {file}", secret.name_any()))?.0)
-}
-
-pub fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    pod.metadata.deletion_timestamp.is_none() && conditions.any(|it| it.type_ == "Ready" && it.status == "True")
-}
-
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "virtualcluster/{}", self.name)
-    }
-}
-
-/// Words an API error for people.
-pub trait Explain<T> {
-    fn explain(self, what: impl fmt::Display) -> anyhow::Result<T>;
-}
-
-impl<T> Explain<T> for kube::Result<T> {
-    fn explain(self, what: impl fmt::Display) -> anyhow::Result<T> {
-        self.map_err(|error| match error {
-            // A missing object is named in the details. A missing kind is not.
-            kube::Error::Api(status)
-                if status.code == 404 && status.details.as_ref().is_none_or(|it| it.name.is_empty()) =>
-            {
-                anyhow!(
-                    "{what}: this cluster has no VirtualCluster API. Is it the super cluster, with the chart installed?"
-                )
-            }
-            kube::Error::Api(status) => anyhow!("{what}: {}", status.message),
-            other => anyhow!("{what}: {}", anyhow::Error::new(other).root_cause()),
-        })
     }
 }

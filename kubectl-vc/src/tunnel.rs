@@ -10,13 +10,13 @@ use kube::{Api, Client};
 use tokio::io::{DuplexStream, copy_bidirectional};
 use tokio::net::TcpListener;
 use tokio::task::{AbortHandle, JoinSet};
+use vc_tenancy::control_plane::IN_CLUSTER_PORT_NAME;
 
-use crate::super_cluster::{Explain, SuperCluster};
+use crate::api::Explain;
+use crate::super_cluster::SuperCluster;
 
 /// Each holds a connection to the super apiserver. More wait their turn.
 const MAX_CONNECTIONS: usize = 128;
-/// The port that the manager adds to the apiserver's Service. It leads where port 6443 does.
-const API_PORT_NAME: &str = "in-cluster";
 
 /// A local port that leads to a tenant's apiserver, until this is dropped.
 pub struct Tunnel {
@@ -81,7 +81,7 @@ impl Route {
 
 fn ready_backend(slice: &EndpointSlice) -> Option<(&str, u16)> {
     let ports = slice.ports.as_ref()?;
-    let port = ports.iter().find(|port| port.name.as_deref() == Some(API_PORT_NAME)).or(ports.first())?.port?;
+    let port = ports.iter().find(|port| port.name.as_deref() == Some(IN_CLUSTER_PORT_NAME)).or(ports.first())?.port?;
     let mut endpoints = slice.endpoints.iter();
     let ready = endpoints.find(|it| it.conditions.as_ref().is_some_and(|state| state.ready == Some(true)))?;
     Some((ready.target_ref.as_ref()?.name.as_deref()?, port.try_into().ok()?))

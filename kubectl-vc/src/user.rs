@@ -15,7 +15,7 @@ use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::json;
 use vc_tenancy::names;
 
-use crate::super_cluster::{Explain, applying};
+use crate::api::{Explain, applying};
 
 /// The least that the CSR API takes.
 const MIN_LIFE: Duration = Duration::from_secs(600);

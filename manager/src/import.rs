@@ -17,9 +17,6 @@ use crate::status::Findings;
 use crate::tenant::Tenant;
 use crate::{Manager, NAME, pki, tenant_api};
 
-/// A label and its value.
-const ADDED_BY_THE_SYNCER: (&str, &str) = ("app.kubernetes.io/managed-by", "vc-syncer");
-
 pub async fn attach(
     manager: &Manager,
     vc: &VirtualCluster,

@@ -20,7 +20,7 @@ mod template;
 mod tenant;
 mod tenant_api;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -38,6 +38,7 @@ use crate::tenant::{Policy, ServiceRange};
 
 /// The name of the manager's ServiceAccount, Lease and RoleBindings, and its name in `managedFields`.
 const NAME: &str = "vc-manager";
+const ADMIN_PORT: u16 = 8080;
 
 /// Runs the control plane of each VirtualCluster, and signs vn-agent's serving certificates
 #[derive(Parser)]
@@ -59,9 +60,12 @@ struct Options {
     /// Whether a VirtualCluster may import a control plane, which makes the daemons connect to an address of its choice
     #[arg(long, action = clap::ArgAction::Set, default_value_t = true)]
     allow_import: bool,
-    /// Where health checks and metrics are served
-    #[arg(long, default_value = "0.0.0.0:8080")]
-    admin_address: SocketAddr,
+    /// Where health checks and metrics are served [default: port 8080 of every address]
+    #[arg(long)]
+    admin_address: Option<SocketAddr>,
+    /// The pod's address, whose family decides the default of --admin-address
+    #[arg(long, env = "POD_IP", default_value = "0.0.0.0")]
+    pod_ip: IpAddr,
     #[command(flatten)]
     log: LogOptions,
 }
@@ -84,7 +88,8 @@ async fn main() -> anyhow::Result<()> {
     let shutdown = vc_daemon::shutdown_signal()?;
     let (mut registry, readiness) = (Registry::with_prefix("vc_manager"), Readiness::default());
     let metrics = Metrics::register(&mut registry);
-    vc_daemon::serve_admin(options.admin_address, registry, readiness.clone())?;
+    let admin_address = options.admin_address.unwrap_or(vc_daemon::any_address(options.pod_ip, ADMIN_PORT));
+    vc_daemon::serve_admin(admin_address, registry, readiness.clone())?;
 
     let client = Client::try_default().await.context("can't configure a client of the super cluster")?;
     let mut election = Election::new(client.clone(), &options.namespace, NAME, &options.identity);

@@ -129,7 +129,7 @@ pub fn admin_kubeconfig(secrets: &Secrets) -> Option<&str> {
 /// A new CA or token key would void every kubeconfig or token of a running tenant, so one that has gone missing is
 /// not made again. If all of the Secrets are gone, so is the tenant's past, and it starts afresh.
 pub fn require_signing_keys(secrets: &Secrets) -> Result<(), Halt> {
-    match table::SIGNING_KEYS.into_iter().find(|name| !secrets.contains_key(*name)) {
+    match vc_tenancy::control_plane::SIGNING_KEYS.into_iter().find(|name| !secrets.contains_key(*name)) {
         Some(name) if !secrets.is_empty() => Err(Halt::refused(
             "KeyMissing",
             format!(

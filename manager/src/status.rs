@@ -7,14 +7,14 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use vc_tenancy::reasons::UPGRADE_FAILED;
 use vc_tenancy::{
-    ACCEPTED, Amounts, ApiServerAddress, Phase, Pin, READY, UP_TO_DATE, VirtualCluster, VirtualClusterStatus, keys,
+    ACCEPTED, API_SERVER_READY, Amounts, ApiServerAddress, CONTROLLER_MANAGER_READY, ETCD_READY, Phase, Pin, READY,
+    SYNCER_ATTACHED, UP_TO_DATE, VirtualCluster, VirtualClusterStatus, keys,
 };
 
 use crate::halt::{Cause, Halt};
 use crate::template::Component;
 use crate::tenant::Mode;
 
-pub const SYNCER_ATTACHED: &str = "SyncerAttached";
 pub const UPGRADING: &str = "Upgrading";
 const DNS_READY: &str = "DNSReady";
 /// The reason of `DNSReady` until that has been true once.
@@ -129,9 +129,9 @@ pub fn while_deleting(vc: &VirtualCluster, cause: Cause, now: Timestamp) -> Virt
 
 pub fn condition_type(component: Component) -> &'static str {
     match component {
-        Component::Etcd => "EtcdReady",
-        Component::ApiServer => "APIServerReady",
-        Component::ControllerManager => "ControllerManagerReady",
+        Component::Etcd => ETCD_READY,
+        Component::ApiServer => API_SERVER_READY,
+        Component::ControllerManager => CONTROLLER_MANAGER_READY,
     }
 }
 

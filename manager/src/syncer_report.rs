@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt};
-use vc_tenancy::{Amounts, VirtualCluster, keys, syncer_lease};
+use vc_tenancy::{Amounts, SYNCER_ATTACHED, VirtualCluster, keys, syncer_lease};
 
 use crate::Manager;
 use crate::attachment::SYNC_FAILED;
 use crate::halt::{During, Halt};
-use crate::status::SYNCER_ATTACHED;
 
 #[derive(Default)]
 pub struct SyncerReport {

@@ -9,13 +9,13 @@ use std::fmt;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use vc_tenancy::control_plane::{API_PORT, API_SERVER};
 use vc_tenancy::{Bundle, ClusterVersionSpec};
 
 pub use self::render::{Addresses, Manifest, POD_HASH, RENDERED_HASH};
 use self::shape::{Service, StatefulSet};
 use crate::halt::Halt;
 
-pub const API_PORT: u16 = 6443;
 /// More than any control plane needs. Each member of etcd adds names to a certificate.
 const MAX_REPLICAS: u16 = 9;
 
@@ -39,7 +39,7 @@ impl Component {
     pub fn name(self) -> &'static str {
         match self {
             Self::Etcd => "etcd",
-            Self::ApiServer => "apiserver",
+            Self::ApiServer => API_SERVER,
             Self::ControllerManager => "controller-manager",
         }
     }
@@ -218,6 +218,13 @@ mod tests {
             assert_eq!(cause.reason, "InvalidTemplate");
             assert!(cause.message.contains(expected), "{pointer}: {cause:?}");
         }
+    }
+
+    #[test]
+    fn the_network_boundary_finds_an_apiserver_whatever_labels_its_template_has() {
+        let templates = parse_with("/apiServer/statefulset/spec/template/metadata/labels", json!({"a": "b"})).unwrap();
+        let labels = &fixtures::render(&templates, Component::ApiServer)["spec"]["template"]["metadata"]["labels"];
+        assert_eq!(labels[vc_tenancy::keys::COMPONENT], API_SERVER);
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use ipnet::IpNet;
 use kube::ResourceExt;
 use vc_tenancy::{Owner, Purpose, ServiceType, VirtualCluster, names};
 
@@ -166,7 +167,7 @@ fn root_namespace(owner: &Owner) -> Result<String, Halt> {
 
 /// One CIDR, or two on a dual-stack cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ServiceRange(Vec<(IpAddr, u8)>);
+pub struct ServiceRange(Vec<IpNet>);
 
 impl ServiceRange {
     fn check(&self, wish: Option<&str>) -> Result<(), Cause> {
@@ -185,19 +186,14 @@ impl FromStr for ServiceRange {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let cidr = |cidr: &str| {
-            let (address, bits) = cidr.trim().split_once('/')?;
-            let (address, bits): (IpAddr, u8) = (address.parse().ok()?, bits.parse().ok()?);
-            (bits <= if address.is_ipv4() { 32 } else { 128 }).then_some((address, bits))
-        };
-        let cidrs: Option<_> = text.split(',').map(cidr).collect();
+        let cidrs: Option<_> = text.split(',').map(|cidr| cidr.trim().parse().ok()).collect();
         cidrs.map(Self).ok_or_else(|| format!("{text:?} is not a range such as 10.96.0.0/12"))
     }
 }
 
 impl fmt::Display for ServiceRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cidrs: Vec<_> = self.0.iter().map(|(address, bits)| format!("{address}/{bits}")).collect();
+        let cidrs: Vec<_> = self.0.iter().map(IpNet::to_string).collect();
         f.write_str(&cidrs.join(","))
     }
 }
@@ -265,7 +261,7 @@ mod tests {
 
         #[test]
         fn a_range_is_read_back(v4: [u8; 4], v6: [u16; 8], bits in 0..=32u8) {
-            let range = ServiceRange(vec![(v4.into(), bits), (v6.into(), bits + 96)]);
+            let range = ServiceRange(vec![IpNet::new_assert(v4.into(), bits), IpNet::new_assert(v6.into(), bits + 96)]);
             prop_assert_eq!(range.to_string().parse(), Ok(range));
         }
 

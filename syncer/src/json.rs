@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use k8s_openapi::jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -115,19 +114,4 @@ pub fn fingerprint(value: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
-}
-
-/// A time as Kubernetes writes it.
-pub fn timestamp(time: Timestamp) -> String {
-    format!("{time:.0}")
-}
-
-/// The present as Kubernetes writes it in Leases.
-pub fn micro_time() -> String {
-    format!("{:.6}", Timestamp::now())
-}
-
-/// The whole seconds since a Kubernetes time.
-pub fn seconds_since(time: &Value) -> Option<i64> {
-    Some(Timestamp::now().as_second() - time.text().parse::<Timestamp>().ok()?.as_second())
 }

@@ -2,6 +2,7 @@
 
 mod api;
 mod cache;
+mod clock;
 mod engine;
 mod hosts;
 mod json;
@@ -88,10 +89,10 @@ fn main() -> anyhow::Result<()> {
 #[tokio::main]
 async fn run(options: Options) -> anyhow::Result<()> {
     let settings = Settings::load(&options.settings).with_context(|| format!("in {}", options.settings.display()))?;
-    let any_address = if options.address.is_ipv4() { IpAddr::from([0; 4]) } else { IpAddr::from([0; 16]) };
+    let on_port = |port| vc_daemon::any_address(options.address, port);
     let (metrics, readiness) = (Metrics::new(), Readiness::default());
-    vc_daemon::serve_admin((any_address, options.admin_port).into(), metrics.registry(), readiness.clone())?;
-    let listener = TcpListener::bind((any_address, options.port)).await;
+    vc_daemon::serve_admin(on_port(options.admin_port), metrics.registry(), readiness.clone())?;
+    let listener = TcpListener::bind(on_port(options.port)).await;
     let replica = Replica {
         name: options.name,
         namespace: options.namespace,

@@ -14,3 +14,6 @@ pub const LISTENER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 10563)
 /// Either driver translates this to [`LISTENER`], in the transaction that installs the rules.
 /// It is a loopback address, so it needs no route, works in IPv6-only pods and never leaves the guest.
 pub const SENTINEL: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 107, 114, 1), 10563);
+
+/// The reason of the event that says why a pod waits at the gate.
+pub const FAILURE: &str = "KataRoutesFailed";

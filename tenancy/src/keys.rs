@@ -1,6 +1,6 @@
-//! Label and annotation keys. Tenants can set none of them in the super cluster.
+//! Label and annotation keys. Tenants can set none of our own in the super cluster.
 
-/// The domain of every key here.
+/// The domain of our own keys.
 pub const DOMAIN: &str = "tenancy.x-k8s.io";
 
 /// Annotation on synced objects, and label on pods: the tenant's cluster key.
@@ -39,3 +39,7 @@ pub const RESTORE_COUNT: &str = "tenancy.x-k8s.io/restore-count";
 pub const READY_FOR_UPGRADE: &str = "tenancy.x-k8s.io/ready-for-upgrade";
 /// Annotation on a VirtualCluster: a new value has the manager look at once, and repeat it in `status.observedRequest`.
 pub const REQUEST: &str = "tenancy.x-k8s.io/request";
+/// Label on a control plane's pods: the name of their StatefulSet.
+pub const COMPONENT: &str = "tenancy.x-k8s.io/component";
+/// Kubernetes' label for the program that made an object.
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";

@@ -1,6 +1,7 @@
 //! The CRD types, naming rules and metadata keys that all components agree on. No I/O.
 
 mod cluster_version;
+pub mod control_plane;
 pub mod gate;
 pub mod keys;
 pub mod names;
@@ -26,6 +27,9 @@ pub const VN_AGENT_SIGNER: &str = "tenancy.x-k8s.io/vn-agent-serving";
 
 /// The Secret of the root namespace, and the key in it, that holds the tenant's admin kubeconfig.
 pub const ADMIN_KUBECONFIG: &str = "admin-kubeconfig";
+
+/// The value of [`keys::MANAGED_BY`] on everything that the syncer puts into a tenant.
+pub const SYNCER: &str = "vc-syncer";
 
 /// The name of the Lease, in the installation's namespace, on which the syncer reports about a tenant.
 pub fn syncer_lease(vc_uid: &str) -> String {

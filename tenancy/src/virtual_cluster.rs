@@ -14,6 +14,14 @@ pub const READY: &str = "Ready";
 pub const ACCEPTED: &str = "Accepted";
 /// The condition that is false while an upgrade is under way, has failed or is refused.
 pub const UP_TO_DATE: &str = "UpToDate";
+/// The condition of etcd's pods.
+pub const ETCD_READY: &str = "EtcdReady";
+/// The condition of the apiserver's pods.
+pub const API_SERVER_READY: &str = "APIServerReady";
+/// The condition of the controller-manager's pods.
+pub const CONTROLLER_MANAGER_READY: &str = "ControllerManagerReady";
+/// The condition that is true while the syncer serves the tenant.
+pub const SYNCER_ATTACHED: &str = "SyncerAttached";
 
 /// A tenant: a Kubernetes control plane of its own, whose pods run on this cluster.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

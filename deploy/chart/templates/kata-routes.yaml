@@ -78,6 +78,8 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
           ports: [{name: admin, containerPort: 10561}]
           resources: {{ toJson .resources }}
           terminationMessagePolicy: FallbackToLogsOnError

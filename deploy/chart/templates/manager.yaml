@@ -172,6 +172,8 @@ spec:
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
           ports: [{name: admin, containerPort: 8080}]
           resources: {{ toJson .Values.manager.resources }}
           terminationMessagePolicy: FallbackToLogsOnError

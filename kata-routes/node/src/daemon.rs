@@ -1,6 +1,6 @@
 //! The node daemon's options, and how its parts are joined.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +16,8 @@ use crate::guests::{Credentials, Driver, Fleet, Node};
 use crate::metrics::Metrics;
 use crate::routing::SharedCatalog;
 use crate::{debug, watch};
+
+const ADMIN_PORT: u16 = 10561;
 
 #[derive(Args)]
 pub struct Options {
@@ -46,9 +48,12 @@ pub struct Options {
     /// Where the debugging commands reach this daemon
     #[arg(long, value_name = "PATH", default_value = debug::SOCKET)]
     socket: PathBuf,
-    /// Serves /healthz, /readyz and /metrics
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:10561")]
-    admin_address: SocketAddr,
+    /// Serves /healthz, /readyz and /metrics [default: port 10561 of every address]
+    #[arg(long, value_name = "ADDRESS")]
+    admin_address: Option<SocketAddr>,
+    /// The pod's address, whose family decides the default of --admin-address
+    #[arg(long, env = "POD_IP", default_value = "0.0.0.0")]
+    pod_ip: IpAddr,
     #[command(flatten)]
     log: LogOptions,
 }
@@ -81,7 +86,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         client,
     });
     let fleet = Arc::new(Fleet::new(node.clone()));
-    vc_daemon::serve_admin(options.admin_address, registry, readiness.clone())?;
+    let admin_address = options.admin_address.unwrap_or(vc_daemon::any_address(options.pod_ip, ADMIN_PORT));
+    vc_daemon::serve_admin(admin_address, registry, readiness.clone())?;
     let serve = async {
         // A guest keeps the rules that it has until everything is known. Half a table would break its Services.
         watch::start(&fleet, options.service_cidrs).await;

@@ -9,10 +9,8 @@ mod server;
 mod target;
 mod trace;
 
-pub use answer::status_of;
 pub use cli::Command;
 pub use reach::relay;
-pub use report::Health;
 pub use server::serve;
 
 /// Only root can connect. A workstation gets here by `exec` into the daemon's pod, so RBAC decides who may ask.

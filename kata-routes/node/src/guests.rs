@@ -8,6 +8,7 @@ mod link;
 mod sandboxes;
 mod session;
 mod shim;
+mod status;
 mod tls;
 
 use std::collections::HashMap;
@@ -17,6 +18,7 @@ use std::time::Duration;
 pub use fleet::Fleet;
 pub use link::{Driver, Link};
 pub use session::Guest;
+pub use status::{GuestStatus, status_of};
 pub use tls::Credentials;
 use tokio::time::Instant;
 

@@ -12,10 +12,11 @@ use serde_json::json;
 use vc_tenancy::ClusterVersion;
 
 use crate::access::ServerOptions;
+use crate::api::{Explain, applying};
 use crate::manifest::Manifest;
 use crate::output::print;
 use crate::private_file::Destination;
-use crate::super_cluster::{Explain, SuperCluster, Target, applying, check_name};
+use crate::super_cluster::{SuperCluster, Target, check_name};
 use crate::wait::WaitOptions;
 
 /// The ClusterVersion that the chart installs.

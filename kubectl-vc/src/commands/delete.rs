@@ -2,8 +2,9 @@
 
 use clap::{ArgAction, Args};
 
+use crate::api::delete;
 use crate::output::print;
-use crate::super_cluster::{SuperCluster, delete};
+use crate::super_cluster::SuperCluster;
 use crate::wait::WaitOptions;
 
 #[derive(Args)]

@@ -7,8 +7,9 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use vc_tenancy::VirtualCluster;
 
+use crate::api::{Explain, is_ready};
 use crate::output::{columns, print, yaml};
-use crate::super_cluster::{Explain, SuperCluster, is_ready};
+use crate::super_cluster::SuperCluster;
 
 #[derive(Args)]
 pub struct Options {

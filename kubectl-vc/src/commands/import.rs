@@ -15,8 +15,9 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use vc_tenancy::{VirtualCluster, names};
 
+use crate::api::{Explain, applying};
 use crate::output::{print, yaml};
-use crate::super_cluster::{Explain, Installation, SuperCluster, applying};
+use crate::super_cluster::{Installation, SuperCluster};
 use crate::wait::WaitOptions;
 
 #[derive(Args)]

@@ -10,8 +10,9 @@ use kube::{Api, ResourceExt};
 use vc_tenancy::keys;
 
 use crate::access::Entrance;
+use crate::api::{Explain, delete};
 use crate::output::print;
-use crate::super_cluster::{Explain, SuperCluster, delete};
+use crate::super_cluster::SuperCluster;
 use crate::wait::State;
 
 #[derive(Args)]

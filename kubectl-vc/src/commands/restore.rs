@@ -11,13 +11,14 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::api::PostParams;
 use serde_json::json;
+use vc_tenancy::control_plane::SIGNING_KEYS;
 use vc_tenancy::{Release, VirtualCluster, reasons};
 
+use crate::api::Explain;
 use crate::output::print;
-use crate::snapshot::KEY_SECRETS;
 use crate::snapshot::archive::{Header, KeyPair, Reader};
 use crate::snapshot::etcd::Etcd;
-use crate::super_cluster::{Explain, SuperCluster};
+use crate::super_cluster::SuperCluster;
 use crate::wait::WaitOptions;
 
 #[derive(Args)]
@@ -84,7 +85,7 @@ fn verify(file: &mut File) -> anyhow::Result<Header> {
         has_kube_system |= entry.key.ends_with(b"/namespaces/kube-system");
     }
     ensure!(has_kube_system, "it holds no Kubernetes cluster");
-    ensure!(header.keys.iter().map(|pair| &pair.secret).eq(KEY_SECRETS), "it does not hold the tenant's keys");
+    ensure!(header.keys.iter().map(|pair| &pair.secret).eq(SIGNING_KEYS), "it does not hold the tenant's keys");
     file.rewind().context("it has to be a regular file, since it is checked before it is loaded")?;
     Ok(header)
 }

@@ -7,13 +7,14 @@ use clap::Args;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use kube::Api;
+use vc_tenancy::control_plane::SIGNING_KEYS;
 
+use crate::api::{Explain, secret_file};
 use crate::output::print;
 use crate::private_file::PrivateFile;
-use crate::snapshot::KEY_SECRETS;
 use crate::snapshot::archive::{Header, KeyPair, Writer};
 use crate::snapshot::etcd::Etcd;
-use crate::super_cluster::{Explain, SuperCluster, secret_file};
+use crate::super_cluster::SuperCluster;
 use crate::wait::State;
 
 #[derive(Args)]
@@ -38,7 +39,7 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
         taken_at: format!("{:.0}", Timestamp::now()),
         keys: Vec::new(),
     };
-    for name in KEY_SECRETS {
+    for name in SIGNING_KEYS {
         let secret = Api::<Secret>::namespaced(cluster.client.clone(), root).get(name).await;
         let secret = secret.explain("can't read the tenant's keys")?;
         let (certificate, key) = (secret_file(&secret, "tls.crt")?.into(), secret_file(&secret, "tls.key")?.into());

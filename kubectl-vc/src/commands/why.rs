@@ -11,8 +11,9 @@ use serde_json::Value;
 use vc_tenancy::{VirtualCluster, keys, names};
 
 use crate::access::Entrance;
+use crate::api::Explain;
 use crate::output::print;
-use crate::super_cluster::{Explain, SuperCluster};
+use crate::super_cluster::SuperCluster;
 use crate::wait::State;
 
 /// The namespaced kinds that the syncer copies down, each with the case in which it does not.
@@ -23,7 +24,7 @@ const COPIED: [(&str, &str); 11] = [
     ("Secret", "a Secret is copied only while a pod or an Ingress names it"),
     ("ServiceAccount", ""),
     ("PersistentVolumeClaim", ""),
-    ("Endpoints", "only hand-written ones are copied"),
+    ("Endpoints", "hand-written ones go down as EndpointSlices"),
     ("EndpointSlice", "only hand-written ones are copied"),
     ("Ingress", "Ingresses are copied only if the chart's syncer.ingress is set"),
     ("NetworkPolicy", ""),
@@ -86,8 +87,8 @@ async fn whereabouts(
         COPIED.iter().find(|(kind, _)| is_built_in && *kind == resource.kind).map(|(_, exception)| *exception);
     let is_namespace = is_built_in && resource.kind == "Namespace";
     let Some(exception) = exception.or(is_namespace.then_some("")) else {
-        return Ok(match object.labels().get("app.kubernetes.io/managed-by").map(String::as_str) {
-            Some("vc-syncer") => "was put into the tenant by vc-syncer, and has no copy".into(),
+        return Ok(match object.labels().get(vc_tenancy::keys::MANAGED_BY).map(String::as_str) {
+            Some(vc_tenancy::SYNCER) => "was put into the tenant by vc-syncer, and has no copy".into(),
             _ => "stays in the tenant, as all of its kind do; only pods and what they need are copied".into(),
         });
     };

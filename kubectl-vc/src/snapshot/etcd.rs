@@ -17,14 +17,15 @@ use tokio_rustls::TlsConnector;
 use tonic::client::Grpc;
 use tonic::transport::{Channel, Endpoint};
 use tonic_prost::ProstCodec;
+use vc_tenancy::control_plane::{ETCD_CLIENT, ETCD_PORT};
 
 use super::archive::Entry;
-use crate::super_cluster::{Explain, SuperCluster, is_ready, secret_file};
+use crate::api::{Explain, is_ready, secret_file};
+use crate::super_cluster::SuperCluster;
 use crate::tunnel;
 
-const PORT: u16 = 2379;
 /// The apiserver's client certificate, in our templates and in the Go original's.
-const CLIENT_SECRETS: [&str; 2] = ["etcd-client", "apiserver-ca"];
+const CLIENT_SECRETS: [&str; 2] = [ETCD_CLIENT, "apiserver-ca"];
 /// Every key that starts with a slash, as all of the apiserver's objects do.
 const ALL_KEYS: (&[u8], &[u8]) = (b"/", b"0");
 const PAGE_KEYS: i64 = 200;
@@ -138,7 +139,7 @@ impl Etcd {
         let pod = pods.find(|pod| pod.name_any().starts_with("etcd-") && is_ready(pod));
         let pod = pod.context("no member of the tenant's etcd is ready")?.name_any();
 
-        let stream = tunnel::forward(&cluster.streaming_client, root, &pod, PORT).await?;
+        let stream = tunnel::forward(&cluster.streaming_client, root, &pod, ETCD_PORT).await?;
         let tls = TlsConnector::from(Arc::new(tls_config(&client_secret(cluster, root).await?)?));
         let handshake = tokio::time::timeout(CALL_DEADLINE, tls.connect("127.0.0.1".try_into()?, stream)).await;
         let mut stream = Some(handshake?.context("can't connect to the tenant's etcd")?);

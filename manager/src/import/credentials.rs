@@ -87,7 +87,7 @@ fn check_server(server: &str) -> anyhow::Result<()> {
     let is_local = match host.trim_matches(['[', ']']).parse::<IpAddr>().map(|address| address.to_canonical()) {
         Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_link_local() || address.is_unspecified(),
         Ok(IpAddr::V6(address)) => address.is_loopback() || address.is_unicast_link_local() || address.is_unspecified(),
-        Err(_) => host == "localhost",
+        Err(_) => host.trim_end_matches('.').eq_ignore_ascii_case("localhost"),
     };
     ensure!(
         !is_local,
@@ -137,6 +137,7 @@ mod tests {
             ("cluster", "proxy-url", json!("http://proxy.example"), "uses \"proxy-url\""),
             ("cluster", "server", json!("http://api.example"), "no https URL"),
             ("cluster", "server", json!("https://[::ffff:127.0.0.1]:6443"), "pods reach"),
+            ("cluster", "server", json!("https://LocalHost.:6443"), "pods reach"),
             ("context", "user", json!("absent"), "no current user"),
         ] {
             let error = rebuild(&config(part, field, value), "red").unwrap_err().to_string();

@@ -15,7 +15,6 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use vc_tenancy::VirtualCluster;
 
-use super::ADDED_BY_THE_SYNCER;
 use crate::halt::{Cause, Halt};
 use crate::root::Root;
 use crate::{pki, tenant_api};
@@ -60,7 +59,7 @@ pub async fn detach(vc: &VirtualCluster, root: &Root) -> Result<Option<Cause>, H
 }
 
 async fn remove(client: &Client, kind: &ApiResource) -> kube::Result<()> {
-    let ours = ListParams::default().labels(&format!("{}={}", ADDED_BY_THE_SYNCER.0, ADDED_BY_THE_SYNCER.1));
+    let ours = ListParams::default().labels(&format!("{}={}", vc_tenancy::keys::MANAGED_BY, vc_tenancy::SYNCER));
     for object in Api::<DynamicObject>::all_with(client.clone(), kind).list_metadata(&ours).await? {
         let api: Api<DynamicObject> = match object.namespace() {
             Some(namespace) => Api::namespaced_with(client.clone(), &namespace, kind),

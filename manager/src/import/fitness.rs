@@ -10,7 +10,6 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use vc_tenancy::keys;
 
-use super::ADDED_BY_THE_SYNCER;
 use crate::halt::Halt;
 use crate::tenant::ServiceRange;
 
@@ -33,7 +32,7 @@ impl Facts {
         let held = scheduler.and_then(|lease| lease.spec).filter(|spec| spec.holder_identity.as_deref() > Some(""));
         let renewed = held.and_then(|spec| spec.renew_time);
         let dns = Api::<Service>::namespaced(client.clone(), "kube-system").get_opt("kube-dns").await?;
-        let (label, syncer) = ADDED_BY_THE_SYNCER;
+        let (label, syncer) = (vc_tenancy::keys::MANAGED_BY, vc_tenancy::SYNCER);
         Ok(Self {
             has_own_dns: dns.is_some_and(|dns| dns.labels().get(label).is_none_or(|value| value != syncer)),
             kube_system_uid: Api::<Namespace>::all(client.clone()).get("kube-system").await?.uid(),

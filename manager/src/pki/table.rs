@@ -4,23 +4,19 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 use vc_tenancy::ADMIN_KUBECONFIG;
+use vc_tenancy::control_plane::{API_PORT, ETCD_CLIENT, TOKEN_KEY, USERS_CA};
 
 use super::{Subject, Usage};
-use crate::template::{API_PORT, Addresses, Component, Templates};
+use crate::template::{Addresses, Component, Templates};
 use crate::tenant::Tenant;
 
 /// The certificate of the CA that signs for vn-agent.
 pub const VN_AGENT_CA: &str = "vn-agent-ca";
 /// What the apiserver shows to vn-agent.
 pub const KUBELET_CLIENT: &str = "kubelet-client";
-/// What users' credentials depend on.
-pub const SIGNING_KEYS: [&str; 2] = [USERS, TOKEN_KEY];
 
-const USERS: &str = "root-ca";
 const ETCD: &str = "etcd-signer";
 const FRONT_PROXY: &str = "front-proxy-signer";
-/// The name is the original's; the key is ECDSA.
-const TOKEN_KEY: &str = "serviceaccount-rsa";
 
 #[derive(Debug, Serialize)]
 pub enum Recipe {
@@ -75,28 +71,28 @@ pub fn recipes(
     let server = |issuer, name, usage, hosts| Recipe::Certificate(leaf(issuer, name, None, usage, hosts));
     let client = |issuer, name| Recipe::Certificate(leaf(issuer, name, None, Usage::Client, &[]));
     let kubeconfig = |name, group| Recipe::Kubeconfig {
-        user: leaf(USERS, name, group, Usage::Client, &[]),
+        user: leaf(USERS_CA, name, group, Usage::Client, &[]),
         cluster: tenant.owner.vc_name.clone(),
         server: format!("https://{}", SocketAddr::new(addresses.api_server, API_PORT)),
     };
 
     let mut table = vec![
-        (USERS, Recipe::Authority("kubernetes")),
+        (USERS_CA, Recipe::Authority("kubernetes")),
         (ETCD, Recipe::Authority("etcd-ca")),
         (FRONT_PROXY, Recipe::Authority("front-proxy-ca")),
         (TOKEN_KEY, Recipe::TokenKey),
         (VN_AGENT_CA, Recipe::Trust(vn_agent_ca.into())),
-        ("apiserver-serving", server(USERS, "kube-apiserver", Usage::Server, &api_hosts)),
-        (KUBELET_CLIENT, client(USERS, &tenant.key)),
+        ("apiserver-serving", server(USERS_CA, "kube-apiserver", Usage::Server, &api_hosts)),
+        (KUBELET_CLIENT, client(USERS_CA, &tenant.key)),
         ("etcd-server", server(ETCD, "kube-etcd", Usage::Both, &etcd_hosts)),
-        ("etcd-client", client(ETCD, "kube-apiserver-etcd-client")),
+        (ETCD_CLIENT, client(ETCD, "kube-apiserver-etcd-client")),
         ("front-proxy-client", client(FRONT_PROXY, "front-proxy-client")),
         ("controller-manager-kubeconfig", kubeconfig("system:kube-controller-manager", None)),
         (ADMIN_KUBECONFIG, kubeconfig("admin", Some("system:masters"))),
         // For the original's templates, which trust root-ca alone. Despite their names, these are no CAs.
-        ("apiserver-ca", server(USERS, &tenant.key, Usage::Both, &api_hosts)),
-        ("etcd-ca", server(USERS, "kube-etcd", Usage::Both, &etcd_hosts)),
-        ("front-proxy-ca", client(USERS, "front-proxy-client")),
+        ("apiserver-ca", server(USERS_CA, &tenant.key, Usage::Both, &api_hosts)),
+        ("etcd-ca", server(USERS_CA, "kube-etcd", Usage::Both, &etcd_hosts)),
+        ("front-proxy-ca", client(USERS_CA, "front-proxy-client")),
     ];
 
     let mut needed = templates.mounted_secrets();

@@ -7,10 +7,11 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 use serde::Serialize;
 use serde_json::{Value, json};
+use vc_tenancy::control_plane::{API_PORT, ETCD_PORT, IN_CLUSTER_PORT_NAME};
 use vc_tenancy::{keys, names};
 
 use super::shape::PodSpec;
-use super::{API_PORT, Component, Template};
+use super::{Component, Template};
 use crate::pki::{self, KUBELET_CLIENT, Secrets, VN_AGENT_CA};
 use crate::tenant::Tenant;
 
@@ -19,7 +20,6 @@ pub const RENDERED_HASH: &str = "tenancy.x-k8s.io/rendered-hash";
 /// An annotation on a StatefulSet: the hash of its pod template.
 pub const POD_HASH: &str = "tenancy.x-k8s.io/pod-hash";
 const HASH_DIGITS: usize = 16;
-const ETCD_PORT: u16 = 2379;
 /// The port of `default/kubernetes`, which gets the ClusterIP of the apiserver's Service.
 const IN_CLUSTER_PORT: u16 = 443;
 /// Where the apiserver finds what it needs to talk to vn-agent.
@@ -48,7 +48,7 @@ impl Template {
         if self.component == Component::ApiServer && service.spec.port(IN_CLUSTER_PORT).is_none() {
             let api = service.spec.port(API_PORT)?;
             let in_cluster = ServicePort {
-                name: Some("in-cluster".into()),
+                name: Some(IN_CLUSTER_PORT_NAME.into()),
                 port: IN_CLUSTER_PORT.into(),
                 target_port: api.target_port.clone().or(Some(IntOrString::Int(api.port))),
                 ..ServicePort::default()
@@ -88,7 +88,8 @@ impl Template {
         set.spec.rest.insert("podManagementPolicy".into(), "Parallel".into());
         let pod = &mut set.spec.template;
         self.adapt(&mut pod.spec, tenant, addresses);
-        pod.metadata.labels.get_or_insert_default().insert(keys::CLUSTER.into(), tenant.key.clone());
+        let labels = [(keys::CLUSTER, tenant.key.as_str()), (keys::COMPONENT, self.component.name())];
+        pod.metadata.labels.get_or_insert_default().extend(labels.map(|(key, value)| (key.into(), value.into())));
         for (name, secret) in pod.spec.mounted_secrets().filter_map(|name| Some((name, secrets.get(name)?))) {
             // etcd reads its certificate at every handshake, and restarts only for another CA.
             let trust = pki::text(secret, pki::TRUST).filter(|_| self.component == Component::Etcd);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use vc_tenancy::SYNCER;
 use vc_tenancy::keys;
 
 use super::Problem;
@@ -10,7 +11,6 @@ use crate::api::{Deletion, Key};
 use crate::cache::{Entry, Part};
 use crate::json::{Json, fingerprint};
 use crate::kinds::Kind;
-use crate::setup::{MANAGED_BY, SYNCER};
 use crate::tenant::Tenant;
 
 /// Selects what the syncer has put into a tenant.
@@ -22,7 +22,7 @@ const NAME: &str = "tenancy.x-k8s.io/name";
 /// The metadata that marks an object as the image of `source`.
 pub fn mirrored_metadata(source: &Entry) -> Value {
     let name = source.key.name();
-    json!({"name": name, "labels": {LABEL: "true", MANAGED_BY: SYNCER}, "annotations": {NAME: name, keys::UID: source.uid}})
+    json!({"name": name, "labels": {LABEL: "true", keys::MANAGED_BY: SYNCER}, "annotations": {NAME: name, keys::UID: source.uid}})
 }
 
 /// Creates, updates or, for `None`, deletes the image, and returns it. An object that the tenant made is left alone.

@@ -5,7 +5,8 @@ use serde_json::json;
 use vc_tenancy::names::short_hash;
 
 use crate::api::{ApiError, Key};
-use crate::json::{Json, seconds_since, timestamp};
+use crate::clock::{seconds_since, timestamp};
+use crate::json::Json;
 use crate::kinds::Kind;
 use crate::tenant::Tenant;
 

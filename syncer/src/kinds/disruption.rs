@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::{Handler, Kind};
 use crate::api::{Deletion, Key, Resource};
+use crate::clock::seconds_since;
 use crate::engine::{Next, Outcome, Pair};
-use crate::json::{Json, is_set, seconds_since, selects};
+use crate::json::{Json, is_set, selects};
 use crate::tenant::Tenant;
 
 const WHILE_DRAINING: Duration = Duration::from_secs(2);

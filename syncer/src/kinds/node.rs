@@ -5,16 +5,17 @@ use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt};
 use serde_json::{Value, json};
+use vc_tenancy::SYNCER;
 use vc_tenancy::{VN_AGENT_PORT, keys};
 
 use super::{Handler, Kind};
 use crate::api::{Fields, Key, Resource};
 use crate::cache::{Change, Entry, Keep, Side, Tag, field};
+use crate::clock::micro_time;
 use crate::engine::{Next, Outcome, Problem, mirror, mirrored_metadata};
-use crate::json::{Json, micro_time};
+use crate::json::Json;
 use crate::lock;
 use crate::policy::Policy;
-use crate::setup::{MANAGED_BY, SYNCER};
 use crate::tenant::Tenant;
 
 /// A node outlives its last pod by this long, so that it does not come and go with every Job.
@@ -202,7 +203,7 @@ async fn renew_lease(tenant: &Tenant, node: Arc<Entry>) {
         "metadata": {
             "namespace": "kube-node-lease",
             "name": name,
-            "labels": {MANAGED_BY: SYNCER},
+            "labels": {keys::MANAGED_BY: SYNCER},
             "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.uid}],
         },
         "spec": {"holderIdentity": name, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": micro_time()},

@@ -16,8 +16,9 @@ use super::config::{CONTENT, SECRETS};
 use super::{Handler, Kind};
 use crate::api::{ApiError, Deletion, Key, Resource};
 use crate::cache::{Change, Entry, Keep, Part, content_digest};
+use crate::clock::{seconds_since, timestamp};
 use crate::engine::{Next, Outcome, Problem};
-use crate::json::{Json, seconds_since, timestamp};
+use crate::json::Json;
 use crate::policy::{Refusal, refuse};
 use crate::tenant::Tenant;
 

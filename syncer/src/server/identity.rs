@@ -14,12 +14,12 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{RootCertStore, ServerConfig};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use vc_tenancy::SYNCER;
 
 use crate::api::{Api, Key};
 use crate::json::Json;
 use crate::kinds::Kind;
 use crate::lock;
-use crate::setup::SYNCER;
 
 pub const SERVER_DOMAIN: &str = ".kube-system.svc";
 /// An apiserver opens one for each webhook call that it has in flight.

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::Failure;
 use crate::api::{ApiError, Key};
 use crate::cache::field;
-use crate::json::{Json, timestamp};
+use crate::clock::timestamp;
+use crate::json::Json;
 use crate::kinds::Kind;
 use crate::tenant::Tenant;
 

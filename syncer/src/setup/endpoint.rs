@@ -7,8 +7,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use vc_tenancy::SYNCER;
 
-use super::{SYNCER, contains, is_ours, object};
+use super::{contains, is_ours, object};
 use crate::api::{ApiError, Deletion, Key, Resource};
 use crate::json::Json;
 use crate::kinds::Kind;

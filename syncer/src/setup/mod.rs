@@ -8,14 +8,13 @@ use std::sync::LazyLock;
 use anyhow::Context;
 use serde_json::{Value, json};
 
+use vc_tenancy::SYNCER;
+use vc_tenancy::keys::MANAGED_BY;
+
 use crate::api::{ApiError, Deletion, Key, Resource};
 use crate::json::Json;
 use crate::kinds::{Kind, network};
 use crate::tenant::Tenant;
-
-/// The label, and its value, on everything that the syncer puts into a tenant.
-pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
-pub const SYNCER: &str = "vc-syncer";
 
 pub static API_SERVER_SERVICE: LazyLock<Key> = LazyLock::new(|| Key::new("default", "kubernetes"));
 pub static DNS_SERVICE: LazyLock<Key> = LazyLock::new(|| Key::new("kube-system", "kube-dns"));

@@ -7,10 +7,10 @@ use anyhow::{Context, bail};
 use kata_routes_table::{Action, Installed, Route, Table};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::report::{Difference, Differences, GuestStatus, Health, Holdings, Place, PodName, Question, Rule};
+use super::report::{Difference, Differences, Holdings, Place, PodName, Question, Rule};
 use super::trace::trace;
-use crate::guests::{Fleet, Guest, Link, Node};
-use crate::routing::{Catalog, Scope, sentinel};
+use crate::guests::{Fleet, Guest, Link, status_of};
+use crate::routing::{Catalog, sentinel};
 
 pub async fn answer(fleet: &Fleet, question: Question) -> anyhow::Result<Box<RawValue>> {
     let node = fleet.node();
@@ -25,40 +25,6 @@ pub async fn answer(fleet: &Fleet, question: Question) -> anyhow::Result<Box<Raw
             to_raw_value(&trace(node, &Reading::take(fleet, &pod).await?, &target).await?)
         }
     }?)
-}
-
-pub fn status_of(node: &Node, guest: &Guest) -> GuestStatus {
-    let state = guest.state().clone();
-    let mut catalog = node.catalog.lock();
-    let view = catalog.view(&guest.scope);
-    let wanted_generation = view.generation();
-    let stale_since = state.generation.map_or(Some(guest.found), |held| view.stale_since(held));
-    let no_room = catalog.left_out(&guest.scope).next().map(|key| catalog.own_name(key));
-    let no_room = no_room.map(|name| format!("the routing table is full, and the Service {name} is left out"));
-    GuestStatus {
-        node: node.name.clone(),
-        tenant: match (&guest.scope, catalog.tenant_name(&guest.scope)) {
-            (Scope::Super, _) => None,
-            (Scope::Tenant(uid), name) => Some(name.map_or_else(|| uid.to_string(), ToString::to_string)),
-        },
-        namespace: catalog.own_name(&guest.pod.key).namespace.to_string(),
-        super_namespace: guest.pod.key.namespace.to_string(),
-        pod: guest.pod.key.name.to_string(),
-        sandbox: guest.sandbox.clone().ok(),
-        driver: guest.pod.driver,
-        state: match (&state.link, &state.last_error, stale_since) {
-            (None, Some(_), _) => Health::Failing,
-            (Some(_), _, None) => Health::Synced,
-            _ => Health::Lagging,
-        },
-        generation: state.generation,
-        wanted_generation,
-        lag_seconds: stale_since.map_or(0.0, |since| since.elapsed().as_secs_f64()),
-        repairs: state.repairs,
-        setup_seconds: state.setup.map(|time| time.as_secs_f64()),
-        scan_seconds: state.scan.map(|time| time.as_secs_f64()),
-        last_error: no_room.filter(|_| state.link.is_some()).or(state.last_error),
-    }
 }
 
 fn guests_in(fleet: &Fleet, place: &Place) -> Vec<Arc<Guest>> {

@@ -2,7 +2,8 @@
 
 use comfy_table::{Table, presets};
 
-use super::report::{Differences, GuestStatus, Holdings, Rule, Trace, Verdict};
+use super::report::{Differences, Holdings, Rule, Trace, Verdict};
+use crate::guests::GuestStatus;
 
 pub trait Report {
     fn for_people(&self) -> String;

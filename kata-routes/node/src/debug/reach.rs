@@ -16,7 +16,8 @@ use tokio::net::UnixStream;
 use vc_tenancy::{VirtualCluster, names};
 
 use super::SOCKET;
-use super::report::{GuestStatus, Place, PodName, Question};
+use super::report::{Place, PodName, Question};
+use crate::guests::GuestStatus;
 
 const DAEMONS: &str = "app.kubernetes.io/name=kata-routes,app.kubernetes.io/part-of=virtualcluster";
 const NODES_AT_ONCE: usize = 16;

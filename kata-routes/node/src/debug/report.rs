@@ -4,8 +4,6 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::guests::Driver;
-
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Question {
@@ -33,48 +31,6 @@ impl Place {
 pub struct PodName {
     pub place: Place,
     pub name: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Health {
-    Synced,
-    Lagging,
-    Failing,
-}
-
-impl Health {
-    pub const ALL: [Self; 3] = [Self::Synced, Self::Lagging, Self::Failing];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Synced => "synced",
-            Self::Lagging => "lagging",
-            Self::Failing => "failing",
-        }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct GuestStatus {
-    pub node: String,
-    /// The VirtualCluster, as NAMESPACE/NAME.
-    pub tenant: Option<String>,
-    /// As the pod's owner knows it.
-    pub namespace: String,
-    pub super_namespace: String,
-    pub pod: String,
-    pub sandbox: Option<String>,
-    pub driver: Driver,
-    pub state: Health,
-    pub generation: Option<u64>,
-    pub wanted_generation: u64,
-    pub lag_seconds: f64,
-    pub repairs: u64,
-    pub setup_seconds: Option<f64>,
-    pub scan_seconds: Option<f64>,
-    pub last_error: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -12,7 +12,6 @@ use super::Node;
 use super::fleet::Pod;
 
 const COMPONENT: &str = "kata-routes";
-const REASON: &str = "KataRoutesFailed";
 const DEADLINE: Duration = Duration::from_secs(10);
 
 pub async fn warn(node: &Node, pod: &Pod, cause: &str) {
@@ -28,7 +27,7 @@ pub async fn warn(node: &Node, pod: &Pod, cause: &str) {
             ..ObjectReference::default()
         },
         type_: Some("Warning".to_owned()),
-        reason: Some(REASON.to_owned()),
+        reason: Some(vc_tenancy::gate::FAILURE.to_owned()),
         message: Some(format!("Can't install the pod's Service rules: {cause}")),
         source: Some(EventSource { component: Some(COMPONENT.to_owned()), host: Some(node.name.clone()) }),
         count: Some(1),

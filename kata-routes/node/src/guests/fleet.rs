@@ -10,8 +10,8 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::status::{Health, status_of};
 use super::{Driver, Guest, Node, sandboxes};
-use crate::debug::{Health, status_of};
 use crate::routing::Key;
 
 /// The CRI has no watch. It is asked often while a new pod has no sandbox, and seldom otherwise.

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 use vc_tenancy::{ClusterVersion, VirtualCluster};
 
 use super::Report;
+use crate::api::Explain;
 use crate::output::print;
-use crate::super_cluster::{Explain, SuperCluster};
+use crate::super_cluster::SuperCluster;
 
 pub async fn check(cluster: &SuperCluster, system: &str, report: &mut Report) -> anyhow::Result<()> {
     let client = &cluster.client;

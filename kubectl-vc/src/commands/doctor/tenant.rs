@@ -9,15 +9,19 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
-use vc_tenancy::{ACCEPTED, Phase, UP_TO_DATE, VN_AGENT_PORT, VirtualCluster, gate, keys, names, syncer_lease};
+use vc_tenancy::{
+    ACCEPTED, API_SERVER_READY, CONTROLLER_MANAGER_READY, ETCD_READY, Phase, SYNCER_ATTACHED, UP_TO_DATE,
+    VN_AGENT_PORT, VirtualCluster, gate, keys, names, syncer_lease,
+};
 
 use super::Report;
 use crate::access::Entrance;
+use crate::api::{Explain, is_ready};
 use crate::output::print;
-use crate::super_cluster::{Explain, SuperCluster, is_ready};
+use crate::super_cluster::SuperCluster;
 use crate::wait::State;
 
-const CONTROL_PLANE: [&str; 5] = [ACCEPTED, "EtcdReady", "APIServerReady", "ControllerManagerReady", UP_TO_DATE];
+const CONTROL_PLANE: [&str; 5] = [ACCEPTED, ETCD_READY, API_SERVER_READY, CONTROLLER_MANAGER_READY, UP_TO_DATE];
 
 pub async fn check(
     cluster: &SuperCluster,
@@ -73,7 +77,7 @@ fn control_plane(vc: &VirtualCluster) -> anyhow::Result<String> {
 }
 
 async fn syncer(cluster: &SuperCluster, system: &str, vc: &VirtualCluster, tenant: &Client) -> anyhow::Result<String> {
-    if let Some(unmet) = vc.condition("SyncerAttached").filter(|it| it.status != "True") {
+    if let Some(unmet) = vc.condition(SYNCER_ATTACHED).filter(|it| it.status != "True") {
         bail!("{}", unmet.message);
     }
     let name = syncer_lease(&vc.uid().unwrap_or_default());
@@ -130,7 +134,7 @@ async fn kata_routes(cluster: &SuperCluster, system: &str, vc: &VirtualCluster) 
     let daemons = all.clone().labels("app.kubernetes.io/name=kata-routes");
     let daemons = Api::<Pod>::namespaced(client.clone(), system).list(&daemons).await.explain("can't list its pods")?;
     let served: BTreeSet<_> = daemons.iter().filter(|pod| is_ready(pod)).map(node).collect();
-    let failures = all.fields("reason=KataRoutesFailed");
+    let failures = all.fields(&format!("reason={}", gate::FAILURE));
     let failures = Api::<Event>::all(client.clone()).list(&failures).await.explain("can't list events")?;
     for pod in &pods {
         let (name, node) = (pod.name_any(), node(pod));

@@ -1,6 +1,7 @@
 //! Whom a tenant's pods and its control plane may talk to.
 
 use serde_json::{Value, json};
+use vc_tenancy::control_plane::{API_PORT, API_SERVER};
 use vc_tenancy::{VN_AGENT_PORT, keys};
 
 use crate::json::Json;
@@ -10,7 +11,6 @@ use crate::tenant::Profile;
 pub const PREFIX: &str = "vc-boundary";
 /// What may come in, what may go out, and that nothing else may.
 pub const NAMES: [&str; 3] = ["vc-boundary-ingress", "vc-boundary-egress", PREFIX];
-const API_SERVER_PORT: u16 = 6443;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -49,7 +49,7 @@ fn in_namespace(namespace: &str, labels: Option<Value>) -> Value {
 }
 
 fn api_server_labels() -> Value {
-    json!({"component-name": "apiserver"})
+    json!({keys::COMPONENT: API_SERVER})
 }
 
 pub fn ip_peer(block: impl Into<Block>) -> Value {
@@ -94,7 +94,7 @@ pub fn around_control_plane(profile: &Profile, own_namespace: &str) -> [Value; 3
     let ingress = policy(
         json!({"matchLabels": api_server_labels()}),
         Direction::Ingress,
-        vec![json!({"ports": ports(API_SERVER_PORT, &["TCP"])})],
+        vec![json!({"ports": ports(API_PORT, &["TCP"])})],
     );
     let mut peers = vec![
         each_other.clone(),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use serde_json::{Value, json};
+use vc_tenancy::keys;
 
 use super::evaluator::{Host, Network, Port};
 use super::{boundary, rules};
@@ -20,7 +21,7 @@ const KEYS: [&str; 7] = [
     "app",
     "node.kubernetes.io/role",
     "secret.tier",
-    "component-name",
+    keys::COMPONENT,
     "kubernetes.io/metadata.name",
     "tenancy.x-k8s.io/tenant",
     "tenancy.x-k8s.io/isolated-egress",
@@ -173,7 +174,7 @@ impl Shared {
             self.pod(target.namespace(), copy["labels"].clone())
         });
         let pods = pods.collect();
-        let [api_server, etcd] = ["apiserver", "etcd"].map(|name| self.pod(root, json!({"component-name": name})));
+        let [api_server, etcd] = ["apiserver", "etcd"].map(|name| self.pod(root, json!({keys::COMPONENT: name})));
         Placed { pods, api_server, etcd }
     }
 

@@ -4,7 +4,8 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::update;
-use crate::json::{Json, timestamp};
+use crate::clock::timestamp;
+use crate::json::Json;
 use crate::policy::pod::containers;
 use crate::tenant::Profile;
 

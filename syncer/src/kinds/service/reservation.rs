@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use super::is_only_a_name;
 use crate::api::{Deletion, Key};
 use crate::cache::{Entry, Part};
+use crate::clock::{seconds_since, timestamp};
 use crate::engine::{Next, Outcome, Pair, Problem};
-use crate::json::{Json, is_set, seconds_since, timestamp};
+use crate::json::{Json, is_set};
 use crate::kinds::Kind;
 use crate::tenant::Tenant;
 
