@@ -32,6 +32,8 @@ pub struct Nftables {
     clean_at: Option<u32>,
     /// How many routes use each chain or set that routes share.
     users: HashMap<String, usize>,
+    /// The layout of the table with this digest. Most scans look for the same as the one before.
+    laid_out: Option<(u64, Ruleset)>,
 }
 
 impl Nftables {
@@ -65,17 +67,24 @@ impl Nftables {
         self.clean_at = None;
         self.users.clear();
         self.hand_over([], table.routes());
+        let current = self.laid_out.take().filter(|(digest, _)| *digest == table.digest());
+        let (digest, wanted) = current.unwrap_or_else(|| (table.digest(), layout::of(table.routes())));
+        let has_changed = self.install(&wanted);
+        self.laid_out = Some((digest, wanted));
+        has_changed
+    }
+
+    fn install(&mut self, wanted: &Ruleset) -> anyhow::Result<bool> {
         let count = read::transaction_count(&mut self.socket).context("the guest's kernel offers no nftables")?;
-        let (held, wanted) = (self.read()?, layout::of(table.routes()));
-        if let Some(held) = held.filter(|held| held.can_become(&wanted)) {
-            let steps = plan::between(&held, &wanted);
+        if let Some(held) = self.read()?.filter(|held| held.can_become(wanted)) {
+            let steps = plan::between(&held, wanted);
             match self.commit(count, &steps) {
                 Ok(()) => return Ok(!steps.is_empty()),
                 Err(error) => tracing::warn!(%error, "the kernel refused a repair; replacing the table"),
             }
         }
         let nothing = Ruleset::default();
-        let steps: Vec<_> = [Step::ReplaceTable].into_iter().chain(plan::between(&nothing, &wanted)).collect();
+        let steps: Vec<_> = [Step::ReplaceTable].into_iter().chain(plan::between(&nothing, wanted)).collect();
         self.commit(count, &steps).context("the guest's kernel refused the nftables rules")?;
         Ok(true)
     }
