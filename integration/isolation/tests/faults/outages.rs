@@ -1,5 +1,7 @@
 //! A part dies, and most come back.
 
+use std::process::Stdio;
+
 use isolation_integration::{Replica, Scaled, Site, config_map, items, pending_pod};
 use rustix::process::Signal;
 use serde_json::json;
@@ -39,7 +41,7 @@ fn the_syncer_is_killed_during_a_burst() {
     let _alone = alone();
     let witness = Witness::new(SHAKY, "killed");
     let syncer = Replica::only().process().expect("the syncer runs");
-    let mut creating = burst(&witness, BURST);
+    let mut creating = burst(&witness, BURST, Stdio::inherit());
     witness.apply(job("amid", 4));
     await_first_copies(&witness);
     let early = witness.copy("pod/burst-0")["metadata"]["uid"].take();
@@ -130,7 +132,7 @@ fn a_tenant_is_deleted_in_mid_burst() {
     let (doomed, witness) = (Site::new("doomed", "burst"), Witness::new(SHAKY, "bystander"));
     let uid = doomed.tenant.virtual_cluster()["metadata"]["uid"].as_str().unwrap().to_owned();
     doomed.apply(pending_pod("first", json!({}), json!({})));
-    let _creating = burst(&doomed, 4 * BURST);
+    let _creating = burst(&doomed, 4 * BURST, Stdio::null());
     await_first_copies(&doomed);
     doomed.tenant.clone().delete();
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
+use std::process::Stdio;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use isolation_integration::{Site, items, list, object, pending_pod, pod};
@@ -51,13 +52,14 @@ pub fn job(name: &str, runs: usize) -> Value {
     object("Job", name, json!({"spec": spec}))
 }
 
-/// Starts creating this many pods that stay Pending.
-pub fn burst(cluster: &Cluster, pods: usize) -> Background {
+/// Starts creating this many pods that stay Pending. `errors` gets a line for each that fails.
+pub fn burst(cluster: &Cluster, pods: usize, errors: Stdio) -> Background {
     let pods = list((0..pods).map(|index| pending_pod(&format!("burst-{index}"), json!({}), json!({}))));
     cluster
         .command(&["create", "--validate=false", "--filename=-"])
         .input(pods.to_string())
-        .stdout(std::process::Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(errors)
         .background()
 }
 
