@@ -222,7 +222,9 @@ mod tests {
 
     #[test]
     fn the_network_boundary_finds_an_apiserver_whatever_labels_its_template_has() {
-        let templates = parse_with("/apiServer/statefulset/spec/template/metadata/labels", json!({"a": "b"})).unwrap();
+        let mut pod = fixtures::original_cluster_version()["apiServer"]["statefulset"]["spec"]["template"].take();
+        pod["metadata"] = json!({"labels": {"a": "b"}});
+        let templates = parse_with("/apiServer/statefulset/spec/template", pod).unwrap();
         let labels = &fixtures::render(&templates, Component::ApiServer)["spec"]["template"]["metadata"]["labels"];
         assert_eq!(labels[vc_tenancy::keys::COMPONENT], API_SERVER);
     }
