@@ -80,12 +80,15 @@ fn nodes_are_shown_while_they_run_the_tenants_pods_or_are_in_its_pool() {
     let node = format!("node/{}", other.name);
     site.pod("visitor", IDLE, other.selector());
     site.await_condition(&node, "Ready");
+    let heartbeat = || site.field(&node, ".status.conditions[?(@.type=='Ready')].lastHeartbeatTime");
+    let last_heard = heartbeat();
     site.kubectl(&["delete", "pod/visitor"]);
     site.await_gone(&node);
 
     let pool =
         Change::new(&["label", &node, "lab.local/pool=granted"], &["label", "nodes", "--all", "lab.local/pool-"]);
     site.await_condition(&node, "Ready");
+    assert!(heartbeat() > last_heard, "the controller-manager would count the node's absence as silence");
     site.apply(workload("DaemonSet", "agent", template("agent", IDLE, json!({})), json!({})));
     site.apply(pod("placed", IDLE, json!({"spec": {"nodeName": other.name}})));
     site.ready("placed");

@@ -131,6 +131,18 @@ impl Cluster {
         object: &Value,
         status: Value,
     ) -> Result<Arc<Entry>, ApiError> {
+        self.set_stamped_status(kind, current, object, status, |_| {}).await
+    }
+
+    /// `stamp` adds to a write what is no reason for one, such as its time.
+    pub async fn set_stamped_status(
+        &self,
+        kind: Kind,
+        current: &Arc<Entry>,
+        object: &Value,
+        status: Value,
+        stamp: fn(&mut Value),
+    ) -> Result<Arc<Entry>, ApiError> {
         if object["status"] == status {
             return Ok(current.clone());
         }
@@ -140,6 +152,7 @@ impl Cluster {
         }
         let mut object = object.clone();
         object.set("status", status);
+        stamp(&mut object);
         let written = self.update(kind, Part::Status, &object).await?;
         written.note_written(Part::Status, fingerprint);
         Ok(written)

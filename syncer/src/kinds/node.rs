@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use vc_tenancy::SYNCER;
 use vc_tenancy::{VN_AGENT_PORT, keys};
@@ -11,7 +12,7 @@ use vc_tenancy::{VN_AGENT_PORT, keys};
 use super::{Handler, Kind};
 use crate::api::{Fields, Key, Resource};
 use crate::cache::{Change, Entry, Keep, Side, Tag, field};
-use crate::clock::micro_time;
+use crate::clock::{micro_time, timestamp};
 use crate::engine::{Next, Outcome, Problem, mirror, mirrored_metadata};
 use crate::json::Json;
 use crate::lock;
@@ -42,6 +43,14 @@ fn trim(node: &mut Value) {
     status.copy_from(&Value::Null, &["images", "volumesInUse", "volumesAttached"]);
     for condition in status.each("conditions") {
         condition.set("lastHeartbeatTime", condition["lastTransitionTime"].clone());
+    }
+}
+
+/// A controller-manager remembers nodes that were deleted. To it, one that comes back with the heartbeat it left with
+/// has been silent all the while, and it marks the pods there unready before the first Lease is written.
+fn stamp_heartbeat(node: &mut Value) {
+    for condition in node.at("status").each("conditions") {
+        condition.set("lastHeartbeatTime", timestamp(Timestamp::now()));
     }
 }
 
@@ -104,14 +113,16 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
     }
 
     let (policy, shown_labels) = (&tenant.profile.policy, &tenant.shared.settings.node_labels);
-    let desired = real.filter(|_| is_used || lingers.is_some()).map(|real| translate(&real, policy, shown_labels));
+    let mut desired = real.filter(|_| is_used || lingers.is_some()).map(|real| translate(&real, policy, shown_labels));
     let edit = |image: &mut Value, desired: &Value| {
         drop_outdated_labels(image, desired, policy, shown_labels);
         update_spec(image, desired);
     };
+    let status = desired.as_ref().map(|node| node["status"].clone());
+    desired.iter_mut().filter(|_| !is_shown).for_each(stamp_heartbeat);
     let image = mirror(tenant, Kind::Node, key, desired.as_ref(), edit).await?;
-    if let (Some(image), Some(mut desired)) = (image, desired) {
-        tenant.cluster.set_status(Kind::Node, &image, &image.value(), desired.unset("status")).await?;
+    if let (Some(image), Some(status)) = (image, status) {
+        tenant.cluster.set_stamped_status(Kind::Node, &image, &image.value(), status, stamp_heartbeat).await?;
     }
     Ok(lingers.map_or(Next::Rest, Next::After))
 }
