@@ -23,6 +23,10 @@ fn name(index: u8) -> String {
     format!("stand-in-{index}")
 }
 
+fn renew_time() -> String {
+    format!("{:.6}", Timestamp::now())
+}
+
 pub async fn register(host: &Client) -> Result<()> {
     remove(host).await?;
     let (labels, room) = (json!({LABEL: "true"}), json!({"cpu": "1000", "memory": "1Ti", "pods": "10000"}));
@@ -36,7 +40,9 @@ pub async fn register(host: &Client) -> Result<()> {
             "conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": now, "lastTransitionTime": now}],
         });
         host.create("/api/v1/nodes", &json!({"metadata": metadata, "status": status})).await?;
-        host.create(LEASES, &json!({"metadata": metadata, "spec": {"leaseDurationSeconds": 40}})).await?;
+        // The controller-manager never notices a renewal of a Lease that it first saw without a time.
+        let lease = json!({"leaseDurationSeconds": 40, "renewTime": renew_time()});
+        host.create(LEASES, &json!({"metadata": metadata, "spec": lease})).await?;
     }
     Ok(())
 }
@@ -59,7 +65,7 @@ pub async fn remove(host: &Client) -> Result<()> {
 pub async fn heartbeat(host: Client) -> Result<()> {
     loop {
         for index in 0..COUNT {
-            let renewal = json!({"spec": {"renewTime": format!("{:.6}", Timestamp::now())}});
+            let renewal = json!({"spec": {"renewTime": renew_time()}});
             host.patch(&format!("{LEASES}/{}", name(index)), &renewal).await?;
             tokio::time::sleep(HEARTBEAT / COUNT.into()).await;
         }
