@@ -18,7 +18,8 @@ use crate::usage::{Meter, Spent};
 
 /// Requests in flight during a burst, over all tenants. The direct run has as many.
 const CLIENTS: usize = 32;
-const QUIET_INTERVAL: Duration = Duration::from_millis(250);
+/// A tenant that asks for more than its fair share of a small machine is not quiet: it queues behind itself.
+const QUIET_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Load {
     pub timeline: Arc<Timeline>,
