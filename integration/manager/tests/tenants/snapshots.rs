@@ -47,9 +47,11 @@ fn a_restore_brings_back_the_state_and_deletes_no_volume_unasked() {
     tenant.pod("later", "sleep 1000", json!({}));
 
     let (whole, generation) = (fs::read(&file).unwrap(), trial.home.field(&trial.object(), ".metadata.generation"));
-    let mut flipped = whole.clone();
-    flipped[whole.len() / 2] ^= 1;
-    for bytes in [&flipped[..], &whole[..whole.len() - 1], b"", b"not a snapshot"] {
+    let (mut with_gap, mut wrong_sum) = (whole.clone(), whole.clone());
+    // One flipped bit won't do: in a run of one letter it can unpack to the same bytes.
+    with_gap.drain(whole.len() / 2..whole.len() / 2 + 512);
+    wrong_sum[whole.len() - 8] ^= 1;
+    for bytes in [&with_gap[..], &wrong_sum, &whole[..whole.len() - 1], b"", b"not a snapshot"] {
         fs::write(&damaged, bytes).unwrap();
         assert_contains(&trial.vc("restore", &["-f"]).arg(&damaged).fails(), "it is damaged");
     }
