@@ -1,5 +1,5 @@
 # The habits of the Go original: its Secret names, one CA, a headless etcd without a volume, OnDelete, and a Service
-# range of its own.
+# range of its own. Without CPU requests, the other tests' control planes would starve this one.
 apiVersion: tenancy.x-k8s.io/v1alpha1
 kind: ClusterVersion
 metadata: {name: original-shape}
@@ -26,6 +26,7 @@ spec:
               - name: etcd
                 image: lab.local/etcd:1
                 command: [etcd]
+                resources: {requests: {cpu: 50m}}
                 args:
                   - --name=etcd-0
                   - --data-dir=/data
@@ -68,6 +69,7 @@ spec:
               - name: apiserver
                 image: lab.local/kube-apiserver:v1.34.3
                 command: [kube-apiserver]
+                resources: {requests: {cpu: 50m}}
                 args:
                   - --authorization-mode=Node,RBAC
                   - --service-cluster-ip-range=10.32.0.0/16
@@ -115,6 +117,7 @@ spec:
               - name: controller-manager
                 image: lab.local/kube-controller-manager:v1.34.3
                 command: [kube-controller-manager]
+                resources: {requests: {cpu: 50m}}
                 args:
                   - --kubeconfig=/kubeconfig/controller-manager-kubeconfig
                   - --controllers=*,-nodelifecycle
