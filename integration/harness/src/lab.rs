@@ -86,8 +86,16 @@ impl Drop for Stopped {
 /// Upgrades the chart with these helm arguments and waits for the rollout, until the result is dropped.
 #[track_caller]
 pub fn reconfigure(helm_arguments: &[&str]) -> Reconfigured {
+    let restore = start_to_reconfigure(helm_arguments);
+    command(&["wait"]).succeeds();
+    restore
+}
+
+/// The same without the wait, which lasts for as long as an old pod drains.
+#[track_caller]
+pub fn start_to_reconfigure(helm_arguments: &[&str]) -> Reconfigured {
     let restore = Reconfigured(());
-    install(helm_arguments);
+    command(&["install"]).args(helm_arguments).succeeds();
     restore
 }
 
@@ -97,12 +105,7 @@ pub struct Reconfigured(());
 
 impl Drop for Reconfigured {
     fn drop(&mut self) {
-        install(&[]);
+        command(&["install"]).succeeds();
+        command(&["wait"]).succeeds();
     }
-}
-
-#[track_caller]
-fn install(helm_arguments: &[&str]) {
-    command(&["install"]).args(helm_arguments).succeeds();
-    command(&["wait"]).succeeds();
 }

@@ -94,7 +94,7 @@ fn a_rolling_update_refuses_nothing_and_sessions_last_until_the_deadline() {
                 thread::sleep(Duration::from_millis(20));
             }
         });
-        let impatient = lab::reconfigure(&["--set=vnAgent.drainSeconds=1"]);
+        let impatient = lab::start_to_reconfigure(&["--set=vnAgent.drainSeconds=1"]);
         eventually_eq("the old agent to drain", true, || system().kubectl(&["logs", &old]).contains("draining"));
         for mut session in sessions {
             session.type_line("outlived the update");
