@@ -40,7 +40,9 @@ case_followed_log_is_prompt_and_ends() {
 case_attach_carries_stdin() {
   # shellcheck disable=SC2016 # The pod's shell expands it.
   pod p 'read word; echo "got $word"; sleep 2' '{"containers":[{"name":"p","stdin":true}]}'
-  is 'got ping' "$( (echo ping; sleep 3) | k attach -qi p)"
+  # The runtime ends an attach when its input closes, so that stays open until the answer has come.
+  k attach -qi p >answer < <(echo ping; soon 'got ping' cat answer)
+  is 'got ping' "$(cat answer)"
 }
 
 case_port_forward_serves_parallel_connections() {
