@@ -68,8 +68,9 @@ syncFrequency: 10s
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi}
 YAML
+  # A container that is still starting counts as dead, so at the default of one its previous run's log can be collected.
   launch "kubelet-$node" "$node" kubelet --config "$folder/kubelet.yaml" --kubeconfig "$folder/kubelet.conf" \
-    --node-ip "$(node_ip "$node")"
+    --node-ip "$(node_ip "$node")" --maximum-dead-containers-per-container 2
   await "$node to register" kubectl get node "$node"
   launch "kube-proxy-$node" "$node" kube-proxy --kubeconfig "$KUBECONFIG" --proxy-mode nftables \
     --cluster-cidr "$POD_CIDR" --conntrack-max-per-core 0 --oom-score-adj 0
