@@ -41,6 +41,7 @@ case_attach_carries_stdin() {
   # shellcheck disable=SC2016 # The pod's shell expands it.
   pod p 'read word; echo "got $word"; sleep 2' '{"containers":[{"name":"p","stdin":true}]}'
   # The runtime ends an attach when its input closes, so that stays open until the answer has come.
+  # shellcheck disable=SC2094 # The reader waits for the writer.
   k attach -qi p >answer < <(echo ping; soon 'got ping' cat answer)
   is 'got ping' "$(cat answer)"
 }
