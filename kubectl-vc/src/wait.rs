@@ -16,6 +16,7 @@ use crate::output::printable;
 use crate::super_cluster::Target;
 
 const POLL: Duration = Duration::from_millis(250);
+const SLOWEST_POLL: Duration = Duration::from_secs(2);
 /// An image pull or a crash may go well the second time.
 const FAILURE_GRACE: Duration = Duration::from_secs(30);
 /// An obstacle that lasts this long is worth a warning, even where there is no terminal to show progress.
@@ -206,7 +207,8 @@ impl<'a> Progress<'a> {
             eprintln!("warning: still waiting for {target}: {message}");
             self.shown = reason.into();
         }
-        tokio::time::sleep(POLL).await;
+        // A long wait often means a busy cluster, and many who wait on it.
+        tokio::time::sleep((self.start.elapsed() / 60).clamp(POLL, SLOWEST_POLL)).await;
         Ok(())
     }
 }

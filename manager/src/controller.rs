@@ -1,21 +1,23 @@
 //! Watches VirtualClusters, and decides when each gets a pass.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{PartialObjectMeta, Patch, PatchParams, PostParams};
 use kube::runtime::controller::{self, Action, Controller};
 use kube::runtime::reflector::ObjectRef;
 use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use vc_tenancy::{ClusterVersion, Phase, READY, UP_TO_DATE, VirtualCluster, VirtualClusterStatus, keys};
+use vc_tenancy::{ClusterVersion, UP_TO_DATE, VirtualCluster, VirtualClusterStatus, keys};
 
 use crate::halt::{Cause, During, Halt};
+use crate::pace::{self, ANY_MOMENT, UNDER_WAY};
 use crate::status::{self, Findings};
 use crate::syncer_report::SyncerReport;
 use crate::tenant::Tenant;
@@ -25,14 +27,6 @@ const FINALIZER: &str = "tenancy.x-k8s.io/control-plane";
 /// Passes at once. They mostly wait, so tenants whose apiservers hang don't hold up the rest.
 const WORKERS: u16 = 32;
 const PASS_DEADLINE: Duration = Duration::from_secs(60);
-/// Certificates and deleted Secrets or Services are noticed by this alone.
-const SETTLED: Duration = Duration::from_secs(60);
-const STUCK: Duration = Duration::from_secs(10);
-/// Watches report progress. This is for the causes of a lack of it.
-const UNDER_WAY: Duration = Duration::from_secs(2);
-const ANY_MOMENT: Duration = Duration::from_millis(250);
-/// A tenant that has not been ready for this long is stuck.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
 pub async fn run(manager: Arc<Manager>) {
     let client = &manager.client;
@@ -59,7 +53,9 @@ pub async fn run(manager: Arc<Manager>) {
         .run(reconcile, retry, manager.clone());
     let count = async {
         loop {
-            manager.metrics.count_tenants(&counted.state());
+            let tenants = counted.state();
+            manager.metrics.count_tenants(&tenants);
+            manager.starting.store(pace::count_starting(&tenants, Timestamp::now()), Ordering::Relaxed);
             tokio::time::sleep(UNDER_WAY).await;
         }
     };
@@ -121,7 +117,7 @@ async fn pass(cached: &VirtualCluster, manager: &Manager) -> Result<Action, Halt
     drop(claiming);
     match halt {
         Some(failure @ Halt::Failed(_)) => Err(failure),
-        _ => Ok(Action::requeue(pace(&vc, now))),
+        _ => Ok(Action::requeue(pace::next_pass(&vc, manager.starting.load(Ordering::Relaxed), now))),
     }
 }
 
@@ -175,17 +171,4 @@ async fn save_status(
 
 fn is_settled(vc: &VirtualCluster) -> bool {
     vc.is_served() && vc.condition(UP_TO_DATE).is_none_or(|it| it.status == "True")
-}
-
-/// How long until the next pass, unless a watch brings one sooner. No watch tells when a pod gets a node, when the
-/// apiserver can be reached or when DNS is up, so the manager looks, the less often the longer it has waited.
-fn pace(vc: &VirtualCluster, now: Timestamp) -> Duration {
-    let conditions = vc.status.iter().flat_map(|status| &status.conditions);
-    let unmet = conditions.filter(|it| [READY, UP_TO_DATE].contains(&it.type_.as_str()) && it.status != "True");
-    match unmet.map(|condition| now.duration_since(condition.last_transition_time.0)).min() {
-        None => SETTLED,
-        Some(_) if vc.phase() == Phase::Paused && vc.spec.paused => SETTLED,
-        Some(waited) if waited > PATIENCE || vc.phase() == Phase::Error => STUCK,
-        Some(waited) => (waited.unsigned_abs() / 30).clamp(ANY_MOMENT, UNDER_WAY),
-    }
 }

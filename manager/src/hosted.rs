@@ -9,6 +9,7 @@ mod workloads;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::atomic::Ordering;
 
 use k8s_openapi::api::core::v1::{Secret, Service};
 use time::OffsetDateTime;
@@ -50,7 +51,7 @@ pub async fn provision(
     let secrets = ensure_secrets(manager, root, tenant, templates, addresses).await?;
     findings.pin = pki::kubelet_client_pin(&secrets);
 
-    let mut workloads = Workloads::read(root).await?;
+    let mut workloads = Workloads::read(root, manager.starting.load(Ordering::Relaxed)).await?;
     // vn-agent has to know a new certificate before an apiserver shows it.
     let pins = vc.status.as_ref().map(|status| &status.kubelet_client_certificate_hashes[..]).unwrap_or_default();
     let is_applied = !vc.has_run() || findings.pin.as_ref().is_none_or(|pin| pins.contains(pin));

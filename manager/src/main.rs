@@ -11,6 +11,7 @@ mod hosted;
 mod import;
 mod metrics;
 mod namespaces;
+mod pace;
 mod pki;
 mod root;
 mod signer;
@@ -22,6 +23,7 @@ mod tenant_api;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use anyhow::Context;
 use clap::Parser;
@@ -77,6 +79,8 @@ struct Manager {
     policy: Policy,
     /// Held from checking that an import's identity is free until its status says so.
     claims: tokio::sync::Mutex<()>,
+    /// How many tenants are coming up at present.
+    starting: AtomicU32,
     vn_agent_authority: Authority,
     metrics: Metrics,
 }
@@ -105,6 +109,7 @@ async fn main() -> anyhow::Result<()> {
                 allows_import: options.allow_import,
             },
             claims: tokio::sync::Mutex::default(),
+            starting: AtomicU32::default(),
             vn_agent_authority: signer::load_authority(&client, &options.namespace).await?,
             client,
             namespace: options.namespace,

@@ -22,9 +22,11 @@ pub fn replicas(template: &Template, mode: Mode, live: Option<&StatefulSet>, pod
 }
 
 /// Whether this pod is so far along that it will most likely serve before the next component gives up on it.
-/// An apiserver waits 20 s for etcd, and a controller-manager 10 s for the apiserver.
-pub fn lets_next_start(component: Component, pod: &Pod) -> bool {
+/// An apiserver waits 20 s for etcd, and a controller-manager 10 s for the apiserver. Tenants that are `starting`
+/// together may share a node's CPU, where that is too short, and each failed start takes more of it from the rest.
+pub fn lets_next_start(component: Component, pod: &Pod, starting: u32) -> bool {
     match component {
+        _ if starting > 1 => false,
         Component::Etcd => pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()),
         _ => pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running")),
     }
@@ -74,6 +76,15 @@ mod tests {
     fn an_apiserver_that_serves_no_one_needs_no_twin() {
         assert_eq!(decide(Mode::Running, "old", [0, 0, 0]), [1, 1]);
         assert_eq!(decide(Mode::Running, "new", [1, 1, 0]), [1, 1]);
+    }
+
+    #[test]
+    fn only_a_tenant_that_starts_alone_overlaps_its_components() {
+        let running = object(json!({"spec": {"containers": [], "nodeName": "a"}, "status": {"phase": "Running"}}));
+        for component in [Component::Etcd, Component::ApiServer] {
+            assert_eq!([0, 1, 2].map(|starting| lets_next_start(component, &running, starting)), [true, true, false]);
+            assert!(!lets_next_start(component, &Pod::default(), 1));
+        }
     }
 
     #[test]

@@ -20,10 +20,12 @@ pub struct Workloads {
     sets: BTreeMap<Component, StatefulSet>,
     /// Read only while something is unsettled.
     evidence: Evidence,
+    /// How many tenants are coming up, this one included.
+    starting: u32,
 }
 
 impl Workloads {
-    pub async fn read(root: &Root) -> Result<Self, Halt> {
+    pub async fn read(root: &Root, starting: u32) -> Result<Self, Halt> {
         let mut live = root.list::<StatefulSet>().await?;
         let sets: BTreeMap<_, _> =
             Component::ALL.into_iter().filter_map(|it| Some((it, live.remove(it.name())?))).collect();
@@ -32,7 +34,7 @@ impl Workloads {
             (evidence.pods, evidence.claims, evidence.events) =
                 tokio::try_join!(root.list(), root.list(), root.list())?;
         }
-        Ok(Self { sets, evidence })
+        Ok(Self { sets, evidence, starting })
     }
 
     pub fn is(&self, component: Component, test: impl Fn(&StatefulSet) -> bool) -> bool {
@@ -78,7 +80,7 @@ impl Workloads {
     fn lets_next_start(&self, component: Component) -> bool {
         self.is(component, |set| {
             diagnosis::is_ready(component, set)
-                || self.evidence.pods_of(set).any(|pod| rollout::lets_next_start(component, pod))
+                || self.evidence.pods_of(set).any(|pod| rollout::lets_next_start(component, pod, self.starting))
         })
     }
 
