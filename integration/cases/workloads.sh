@@ -31,7 +31,7 @@ spec:
       containers:
       - {name: db, image: "$IMAGE", command: [sh, -c, "hostname -f >/tmp/index.html; httpd -f -p 8080 -h /tmp"]}
 YAML
-  k rollout status statefulset/db --timeout 90s
+  k rollout status statefulset/db --timeout 180s
   soon "db-1.db.$NS.svc.cluster.local" fetch db-0 db-1.db:8080
 }
 

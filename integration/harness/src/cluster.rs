@@ -112,6 +112,14 @@ impl Cluster {
         if spec["terminationGracePeriodSeconds"].is_null() {
             spec["terminationGracePeriodSeconds"] = json!(1);
         }
+        if spec["containers"].is_null() {
+            spec["containers"] = json!([{"name": name}]);
+        }
+        for container in spec["containers"].as_array_mut().expect("containers are a list") {
+            if container["resources"].is_null() {
+                container["resources"] = some_cpu();
+            }
+        }
         let overrides = format!("--overrides={}", json!({ "spec": spec }));
         self.command(&["run", name, "--image", BUSYBOX, "--restart=Never", "--override-type=strategic", &overrides])
             .args(["--", "sh", "-c", script])
@@ -136,6 +144,11 @@ impl Cluster {
         let cases = lab::integration().join("cases");
         self.program(cases.join("run")).arg(cases.join(format!("{file}.sh"))).arg(name).succeeds();
     }
+}
+
+/// The resources of a test's container. One that requests nothing all but stops while a tenant starts beside it.
+pub fn some_cpu() -> Value {
+    json!({"requests": {"cpu": "10m"}})
 }
 
 /// One test for each case of `integration/cases/FILE.sh`, and one that fails if the file has a case not named here:

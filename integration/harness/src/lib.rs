@@ -14,7 +14,7 @@ mod wait;
 
 use std::net::TcpListener;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, some_cpu};
 pub use command::{Background, Run};
 pub use namespace::Namespace;
 pub use process::{Frozen, Process};

@@ -1,8 +1,8 @@
 //! Short ways to write manifests. The last argument of each is merged into the result.
 
 use serde_json::{Value, json};
-use vc_harness::BUSYBOX;
 pub use vc_harness::list;
+use vc_harness::{BUSYBOX, some_cpu};
 
 pub fn merged(mut base: Value, more: Value) -> Value {
     json_patch::merge(&mut base, &more);
@@ -16,7 +16,13 @@ pub fn object(kind: &str, name: &str, more: Value) -> Value {
 }
 
 pub fn container(name: &str, script: &str, more: Value) -> Value {
-    merged(json!({"name": name, "image": BUSYBOX, "command": ["sh", "-c", script]}), more)
+    merged(json!({"name": name, "image": BUSYBOX, "command": ["sh", "-c", script], "resources": some_cpu()}), more)
+}
+
+/// This pod without requests, for a test of its QoS class.
+pub fn best_effort(mut pod: Value) -> Value {
+    pod["spec"]["containers"][0]["resources"] = json!({});
+    pod
 }
 
 /// What a pod and a pod template have in common: the label `app=NAME` and one container, `main`.

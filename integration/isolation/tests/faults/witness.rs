@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use isolation_integration::{Site, items, list, object, pending_pod, pod};
 use serde_json::{Value, json};
-use vc_harness::{Background, Cluster, Run, eventually, eventually_eq};
+use vc_harness::{Background, Cluster, Run, eventually, eventually_eq, some_cpu};
 use vc_tenancy::keys;
 
 /// The tenant that these tests may disturb.
@@ -39,7 +39,8 @@ fn identities(cluster: &Cluster) -> Identities {
 }
 
 fn pod_with_the_log(name: &str, script: &str) -> Value {
-    let container = json!({"command": ["sh", "-c", script], "volumeMounts": [{"name": "log", "mountPath": "/log"}]});
+    let mounts = json!([{"name": "log", "mountPath": "/log"}]);
+    let container = json!({"command": ["sh", "-c", script], "volumeMounts": mounts, "resources": some_cpu()});
     pod(name, container, json!({"volumes": [{"name": "log", "persistentVolumeClaim": {"claimName": "log"}}]}))
 }
 

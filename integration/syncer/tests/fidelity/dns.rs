@@ -1,7 +1,7 @@
 //! Names, as pods resolve them.
 
 use serde_json::json;
-use syncer_integration::manifest::{list, object, pod, service, template, web, workload};
+use syncer_integration::manifest::{best_effort, list, object, pod, service, template, web, workload};
 use syncer_integration::{IDLE, Site, like_kubernetes};
 use vc_harness::{Cluster, Tenant, eventually, eventually_eq};
 
@@ -15,11 +15,11 @@ fn a_subdomain_names_the_pod(site: &Site) {
     let strict = json!({"runAsUser": 1234, "runAsNonRoot": true});
     site.apply(list([
         service("herd", json!({"clusterIP": "None"})),
-        web(
+        best_effort(web(
             "short",
             json!({"metadata": labels, "spec": {
             "hostname": "one", "subdomain": "herd", "hostAliases": aliases, "securityContext": strict}}),
-        ),
+        )),
         web("dotted.name", json!({"spec": {"subdomain": "other"}})),
         web(
             "long",

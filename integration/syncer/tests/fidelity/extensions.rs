@@ -5,7 +5,7 @@ use std::sync::Once;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
-use syncer_integration::manifest::{list, object, pod, pod_with_volumes, service};
+use syncer_integration::manifest::{best_effort, list, object, pod, pod_with_volumes, service};
 use syncer_integration::{IDLE, Site, Temporary, like_kubernetes};
 use vc_harness::{KUBECTL_IMAGE, Run, eventually, eventually_eq, lab};
 
@@ -43,7 +43,7 @@ fn inject(site: &Site, mut server: Value) -> (Temporary, Value) {
     });
     let kind = "admissionregistration.k8s.io/v1/MutatingWebhookConfiguration";
     let configuration = Temporary::new(site, object(kind, site.name(), json!({"webhooks": [webhook]})));
-    let manifest = pod("meshed", IDLE, json!({"metadata": {"labels": {"inject": site.name()}}}));
+    let manifest = best_effort(pod("meshed", IDLE, json!({"metadata": {"labels": {"inject": site.name()}}})));
     eventually_eq("the webhook to answer", Ok("guard main".to_owned()), || {
         let mut trial = site.command(&["create", "--dry-run=server", "--filename=-"]);
         trial.arg("--output=jsonpath={.spec.containers[*].name}").input(manifest.to_string()).attempt()
