@@ -126,7 +126,13 @@ impl Load {
     /// Removes the pods and the stand-in nodes. The tenants stay, for the next run.
     pub async fn clean_up(&self) -> Result<()> {
         for place in self.tenants.iter().chain(&self.direct) {
-            place.client.delete_now(&place.pods()).await?;
+            // One by one: deleting a large collection outlasts the apiserver's limit for a request.
+            let list = place.client.get(&place.pods()).await?;
+            for name in
+                list["items"].as_array().into_iter().flatten().filter_map(|pod| pod["metadata"]["name"].as_str())
+            {
+                place.client.delete_now(&format!("{}/{name}", place.pods())).await?;
+            }
             place.client.delete_now(&format!("/api/v1/namespaces/{}", place.namespace)).await?;
         }
         nodes::remove(&self.host).await

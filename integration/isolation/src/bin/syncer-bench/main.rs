@@ -20,7 +20,7 @@ use crate::usage::{Group, private_memory};
 
 /// `TENANTSxPODS`, such as `4x1000`, for a smaller run that leaves its lab usable.
 const SIZE: &str = "SYNCER_BENCH_SIZE";
-const FULL_SIZE: (usize, usize) = (8, 10_000);
+const FULL_SIZE: (usize, usize) = (20, 10_000);
 const TENANTS_AT_ONCE: usize = 5;
 const IDLE_SAMPLES: usize = 60;
 const MIB: f64 = 1024.0 * 1024.0;
