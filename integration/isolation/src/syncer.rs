@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use vc_harness::{Cluster, SYSTEM_NAMESPACE, eventually};
 
-use crate::Process;
+use crate::{Process, items};
 
 const ADMIN_PORT: u16 = 8080;
 
@@ -26,7 +26,7 @@ impl Replica {
             let pods = system.try_get("pods")?;
             let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
             let mut replicas = Vec::new();
-            for pod in pods["items"].as_array().into_iter().flatten() {
+            for pod in items(&pods["items"]) {
                 let (metadata, status) = (&pod["metadata"], &pod["status"]);
                 let name = text(&metadata["name"]);
                 if !name.starts_with("vc-syncer-") {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use isolation_integration::Client;
+use isolation_integration::{Client, items};
 use serde_json::json;
 use tokio::time::sleep;
 use vc_harness::{Cluster, Tenant};
@@ -128,9 +128,7 @@ impl Load {
         for place in self.tenants.iter().chain(&self.direct) {
             // One by one: deleting a large collection outlasts the apiserver's limit for a request.
             let list = place.client.get(&place.pods()).await?;
-            for name in
-                list["items"].as_array().into_iter().flatten().filter_map(|pod| pod["metadata"]["name"].as_str())
-            {
+            for name in items(&list["items"]).iter().filter_map(|pod| pod["metadata"]["name"].as_str()) {
                 place.client.delete_now(&format!("{}/{name}", place.pods())).await?;
             }
             place.client.delete_now(&format!("/api/v1/namespaces/{}", place.namespace)).await?;
