@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use isolation_integration::{Metrics, Process, Replica, Scaled};
 use rustix::process::Signal;
 use tokio::time::sleep;
-use vc_harness::DEADLINE;
+use vc_harness::{Cluster, DEADLINE, SYSTEM_NAMESPACE};
+use vc_tenancy::keys;
 
 use crate::usage::{Meter, Spent};
 
@@ -81,8 +82,13 @@ pub async fn restart(syncer: &Replica, pods: usize) -> Result<Restart> {
     Ok(Restart { seconds, writes: metrics.writes() })
 }
 
+fn holds_a_tenant(syncer: &Replica) -> bool {
+    let query = ["get", "leases", "--selector", keys::TENANT, "--output=jsonpath={.items[*].spec.holderIdentity}"];
+    Cluster::super_cluster().within(SYSTEM_NAMESPACE).kubectl(&query).contains(&syncer.pod)
+}
+
 /// Starts a second replica and freezes the first, which unlike a killed one is not restarted. Returns the seconds until
-/// the second serves.
+/// the second serves, or NaN if there was nothing to take over.
 pub async fn takeover(first: &Replica, pods: usize) -> Result<f64> {
     let tenants = drained(first).await?.sum("tenants", &[]);
     let _two = Scaled::to(2);
@@ -90,6 +96,10 @@ pub async fn takeover(first: &Replica, pods: usize) -> Result<f64> {
         Replica::all::<2>().into_iter().find(|replica| replica.pod != first.pod).context("no second replica")?;
     let _frozen = process(first)?.freeze();
     let started = Instant::now();
+    if !holds_a_tenant(first) {
+        eprintln!("  no takeover to measure: every tenant had moved to the second replica before the freeze");
+        return Ok(f64::NAN);
+    }
     metrics_when(&second, "the takeover", |metrics| serves(metrics, tenants, pods)).await?;
     Ok(started.elapsed().as_secs_f64())
 }
