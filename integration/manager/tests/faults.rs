@@ -16,11 +16,17 @@ fn leader() -> String {
     system().field("lease/vc-manager", ".spec.holderIdentity")
 }
 
+/// Waits, since after a rollout or a scale-down the Lease may be free, or held by a pod that is leaving.
 fn leading_pod() -> Value {
     eventually("a leader", || {
         let pod = system().try_get(&format!("pod/{}", leader()))?;
-        if pod["status"]["containerStatuses"][0]["ready"] == true { Ok(pod) } else { Err(pod["status"].to_string()) }
+        let is_ready = pod["status"]["containerStatuses"][0]["ready"] == true;
+        if is_ready && pod["metadata"]["deletionTimestamp"].is_null() { Ok(pod) } else { Err(pod.to_string()) }
     })
+}
+
+fn name_of(pod: &Value) -> &str {
+    pod["metadata"]["name"].as_str().expect("a name")
 }
 
 fn signal(pod: &Value, signal: &str) {
@@ -63,9 +69,10 @@ fn a_killed_manager_finishes_a_creation_and_a_deletion() {
 fn sigterm_ends_the_manager_cleanly() {
     let _turn = ONE_AT_A_TIME.lock();
     // A new pod, so that no back-off from earlier restarts applies.
-    system().kubectl(&["delete", "pod", &leader()]);
-    let (pod, name) = (leading_pod(), leader());
-    assert_contains(&eventually("metrics", || metrics(&name)), "vc_manager_leader 1");
+    system().kubectl(&["delete", "pod", name_of(&leading_pod())]);
+    let pod = leading_pod();
+    let name = name_of(&pod);
+    assert_contains(&eventually("metrics", || metrics(name)), "vc_manager_leader 1");
     signal(&pod, "SIGTERM");
     let exit_code = ".status.containerStatuses[0].lastState.terminated.exitCode";
     eventually_eq("a clean exit", "0", || system().field(&format!("pod/{name}"), exit_code));
@@ -76,7 +83,8 @@ fn sigterm_ends_the_manager_cleanly() {
 fn a_standby_takes_over_from_a_frozen_leader_which_then_stands_down() {
     let _turn = ONE_AT_A_TIME.lock();
     let _two = lab::reconfigure(&["--set", "manager.replicas=2"]);
-    let (pod, name) = (leading_pod(), leader());
+    let pod = leading_pod();
+    let name = name_of(&pod);
     signal(&pod, "SIGSTOP");
     let trial = Trial::new("handed-over");
     trial.home.apply(trial.manifest(json!({"clusterVersionName": "absent"})));
@@ -84,7 +92,7 @@ fn a_standby_takes_over_from_a_frozen_leader_which_then_stands_down() {
     let successor = leader();
     signal(&pod, "SIGCONT");
     assert_ne!(successor, name);
-    let stood_down = || metrics(&name).is_ok_and(|text| text.contains("vc_manager_leader 0"));
+    let stood_down = || metrics(name).is_ok_and(|text| text.contains("vc_manager_leader 0"));
     eventually_eq("the old leader to stand down", true, stood_down);
     assert_eq!(leader(), successor);
 }
