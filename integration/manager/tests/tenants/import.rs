@@ -39,13 +39,15 @@ fn an_imported_control_plane_runs_pods_and_is_left_as_it_was() {
     plane.start("");
     let (trial, cluster) = (Trial::new("imported"), plane.cluster());
 
+    cluster.apply(json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "theirs"}, "provisioner": "theirs"}));
+    cluster.kubectl(&["create", "configmap", "earlier", "--from-literal=a=b"]);
+    eventually_eq("the root CA in each namespace", 4, || inventory(&cluster).matches("kube-root-ca.crt").count());
+    // Before any import, since a refused one attaches by itself once its obstacle is gone.
+    let before = inventory(&cluster);
+
     cluster.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "theirs"}}));
     assert_contains(&import_plane(&trial, &plane).fails(), "has real nodes, such as theirs");
     cluster.kubectl(&["delete", "node/theirs"]);
-    cluster.apply(json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "theirs"}, "provisioner": "theirs"}));
-    cluster.kubectl(&["create", "configmap", "earlier", "--from-literal=a=b"]);
-    let before = inventory(&cluster);
-
     import_plane(&trial, &plane).succeeds();
     let witness = Witness::new(cluster.clone());
     assert!(trial.copies("default").exists("pod/witness"));
