@@ -1,11 +1,11 @@
-//! The start gate, which holds a Kata pod back until its guest can reach Services.
+//! The start gate, which holds a pod back until its firewall stands and, under Kata, its guest can reach Services.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 /// The init container that the syncer adds. Tenants can't use this name.
 pub const CONTAINER: &str = "kata-routes-gate";
 
-/// What that container runs, from the product's image.
+/// What that container runs, from the product's image. As it is, it waits for the routes alone.
 pub const COMMAND: [&str; 2] = ["kata-routes", "gate"];
 
 /// Where the gate listens.
@@ -17,3 +17,24 @@ pub const SENTINEL: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 107, 114
 
 /// The reason of the event that says why a pod waits at the gate.
 pub const FAILURE: &str = "KataRoutesFailed";
+
+/// The reason of the event that says why a pod's firewall does not stand.
+pub const FIREWALL_FAILURE: &str = "FirewallFailed";
+
+/// What a gate waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub routes: bool,
+    pub firewall: bool,
+}
+
+/// The gate's command, or `None` if there is nothing to wait for.
+pub fn command(wait: Wait) -> Option<Vec<&'static str>> {
+    let flag = match (wait.routes, wait.firewall) {
+        (false, false) => return None,
+        (true, false) => None,
+        (false, true) => Some("--wait-for=firewall"),
+        (true, true) => Some("--wait-for=routes,firewall"),
+    };
+    Some(COMMAND.into_iter().chain(flag).collect())
+}

@@ -28,6 +28,9 @@ pub const VN_AGENT_SIGNER: &str = "tenancy.x-k8s.io/vn-agent-serving";
 /// The Secret of the root namespace, and the key in it, that holds the tenant's admin kubeconfig.
 pub const ADMIN_KUBECONFIG: &str = "admin-kubeconfig";
 
+/// The NetworkPolicy that closes each of a tenant's namespaces. The names of those that open it again start with this.
+pub const BOUNDARY: &str = "vc-boundary";
+
 /// The value of [`keys::MANAGED_BY`] on everything that the syncer puts into a tenant.
 pub const SYNCER: &str = "vc-syncer";
 
