@@ -6,8 +6,6 @@
 
 mod boundary;
 #[cfg(test)]
-mod evaluator;
-#[cfg(test)]
 mod properties;
 mod rules;
 

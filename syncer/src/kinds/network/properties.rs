@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use policy_oracle::{Host, Network, Port};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use serde_json::{Value, json};
 use vc_tenancy::keys;
 
-use super::evaluator::{Host, Network, Port};
 use super::{boundary, rules};
 use crate::api::Key;
 use crate::json::Json;

@@ -1,12 +1,11 @@
-//! What NetworkPolicies mean, after the API reference. It shares no code with the translation that it judges.
+//! What NetworkPolicies mean, after the API reference. It shares no code with what it judges, and panics on a
+//! policy that an apiserver would refuse.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde_json::Value;
-
-use crate::json::Json;
 
 pub struct Network {
     /// The labels of each namespace.
@@ -43,11 +42,11 @@ impl Network {
         let applies = |(home, spec): &&(String, Value)| {
             home == namespace
                 && matches(&spec["podSelector"], labels)
-                && spec["policyTypes"].items().iter().any(|listed| listed == direction)
+                && items(&spec["policyTypes"]).iter().any(|listed| listed == direction)
         };
         let mut policies = self.policies.iter().filter(applies).peekable();
         policies.peek().is_none()
-            || policies.flat_map(|(_, spec)| spec[rules].items()).any(|rule| {
+            || policies.flat_map(|(_, spec)| items(&spec[rules])).any(|rule| {
                 is_empty_or_any(&rule["ports"], |range| covers(range, port))
                     && is_empty_or_any(&rule[peers], |peer| self.is_peer(namespace, peer, other))
             })
@@ -56,9 +55,9 @@ impl Network {
     fn is_peer(&self, home: &str, peer: &Value, host: &Host) -> bool {
         let block = &peer["ipBlock"];
         if !block.is_null() {
-            let holds = |range: &Value| parse(range.text()).contains(&host.address);
+            let holds = |range: &Value| parse(text(range)).contains(&host.address);
             let is_visible = host.pod.is_none() || self.blocks_match_pods;
-            return is_visible && holds(&block["cidr"]) && !block["except"].items().iter().any(holds);
+            return is_visible && holds(&block["cidr"]) && !items(&block["except"]).iter().any(holds);
         }
         let Some((namespace, labels)) = &host.pod else { return false };
         let is_in_scope = match &peer["namespaceSelector"] {
@@ -71,13 +70,21 @@ impl Network {
 
 /// As Go does, in which most network plugins are written: `::ffff:10.0.0.0/104` is `10.0.0.0/8`.
 fn parse(range: &str) -> IpNet {
-    let range: IpNet = range.parse().unwrap();
+    let range: IpNet = range.parse().expect("a range");
     let address = range.network().to_canonical();
-    IpNet::new(address, range.prefix_len() - if address == range.network() { 0 } else { 96 }).unwrap()
+    IpNet::new(address, range.prefix_len() - if address == range.network() { 0 } else { 96 }).expect("a prefix")
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }
 
 fn is_empty_or_any(list: &Value, holds: impl Fn(&Value) -> bool) -> bool {
-    list.items().is_empty() || list.items().iter().any(holds)
+    items(list).is_empty() || items(list).iter().any(holds)
 }
 
 fn covers(range: &Value, port: Port) -> bool {
@@ -90,15 +97,15 @@ fn covers(range: &Value, port: Port) -> bool {
 
 fn matches(selector: &Value, labels: &Value) -> bool {
     let holds = |expression: &Value| {
-        let value = &labels[expression["key"].text()];
-        match expression["operator"].text() {
-            "In" => expression["values"].items().contains(value),
-            "NotIn" => !expression["values"].items().contains(value),
+        let value = &labels[text(&expression["key"])];
+        match text(&expression["operator"]) {
+            "In" => items(&expression["values"]).contains(value),
+            "NotIn" => !items(&expression["values"]).contains(value),
             "Exists" => !value.is_null(),
             "DoesNotExist" => value.is_null(),
             other => panic!("there is no operator {other:?}"),
         }
     };
-    selector["matchLabels"].strings().iter().all(|(key, value)| labels[key] == **value)
-        && selector["matchExpressions"].items().iter().all(holds)
+    selector["matchLabels"].as_object().into_iter().flatten().all(|(key, value)| labels[key] == *value)
+        && items(&selector["matchExpressions"]).iter().all(holds)
 }
