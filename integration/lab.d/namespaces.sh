@@ -58,6 +58,9 @@ hold_namespaces() {
     cat "$path" >"/run$path"
     mount --bind "/run$path" "$path"
   done
+  # A mount of its own from the start, so that `ip netns add` does not put one over what a pod has mounted.
+  mkdir /run/netns
+  mount -t tmpfs -o mode=755 netns /run/netns
   mount --make-rshared /
   echo $$ >"$LAB_DIR/$node/pid"
   touch "$LAB_DIR/$node/isolated"

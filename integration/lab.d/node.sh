@@ -22,6 +22,7 @@ version = 2
   [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.kata]
     runtime_type = "io.containerd.runc.v2"
     cni_conf_dir = "$folder/cni-vpc"
+    options = {BinaryName = "$PARTS/kata-runc"}
 TOML
   launch "containerd-$node" "$node" containerd --config "$folder/containerd.toml"
   await "containerd on $node" exec_on "$node" ctr version

@@ -5,10 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::Parser;
 use hyper_util::rt::TokioIo;
-use serde_json::Value;
 use stand_in_shim::{Sandbox, serve_runtime};
 use tokio::net::UnixStream;
 use tokio::process::Command;
@@ -66,10 +65,11 @@ async fn follow() -> anyhow::Result<()> {
 }
 
 async fn run(listed: PodSandbox) -> anyhow::Result<()> {
-    let bundle: Value = serde_json::from_slice(&fs::read(Path::new(BUNDLES).join(&listed.id).join("config.json"))?)?;
-    let mut namespaces = bundle["linux"]["namespaces"].as_array().into_iter().flatten();
-    let network = namespaces.find(|it| it["type"] == "network").and_then(|it| it["path"].as_str());
-    let network_namespace = network.context("the pod has no network of its own")?.into();
+    // The guest is the pause process's namespace, behind the sandbox's: see lab.d/kata-runc.
+    let pause = fs::read_to_string(Path::new(BUNDLES).join(&listed.id).join("init.pid"))?;
+    let network_namespace = PathBuf::from(format!("/proc/{}/ns/net", pause.trim()));
+    let is_the_nodes = fs::read_link(&network_namespace)? == fs::read_link("/proc/self/ns/net")?;
+    ensure!(!is_the_nodes, "the pod has no network of its own");
     let sandbox = Sandbox { folder: Path::new(SHIMS).join(&listed.id), network_namespace, agent_url: None };
     let hold = Path::new(SHIMS).join(format!("hold-{}", listed.metadata.unwrap_or_default().name));
     // As systemd would in a guest.
