@@ -1,6 +1,7 @@
 //! Stand-ins for the parts of Kata that can't run without KVM: the shim's monitor socket, the hypervisor's hybrid
 //! vsock, and the agent's iptables calls. A "guest" is a network namespace.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -11,11 +12,15 @@ use hyper::server::conn::{http1, http2};
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::process::Command;
 use vc_proto::cri::runtime_service_server::{RuntimeService, RuntimeServiceServer};
-use vc_proto::cri::{ListPodSandboxRequest, ListPodSandboxResponse, PodSandbox, PodSandboxMetadata};
+use vc_proto::cri::{
+    ListPodSandboxRequest, ListPodSandboxResponse, PodIp, PodSandbox, PodSandboxMetadata, PodSandboxNetworkStatus,
+    PodSandboxStatus, PodSandboxStatusRequest, PodSandboxStatusResponse,
+};
 
 /// In a sandbox's folder: where its guest daemon listens.
 pub const GUEST_SOCKET: &str = "guest.sock";
@@ -24,6 +29,9 @@ pub const DENY_IPTABLES: &str = "deny-iptables";
 /// In a sandbox's folder: its pod's UID, for [`serve_runtime`].
 pub const POD_UID: &str = "pod-uid";
 const HYBRID_SOCKET: &str = "hybrid.sock";
+const DESCRIPTION: &str = "description.json";
+/// The most that one vsock packet carries.
+const VSOCK_PACKET_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
 pub struct Sandbox {
@@ -69,7 +77,8 @@ impl Sandbox {
         ensure!(line == format!("CONNECT {}\n", vc_proto::VSOCK_PORT), "nothing listens on that port");
         let mut guest = UnixStream::connect(self.folder.join(GUEST_SOCKET)).await?;
         host.write_all(b"OK 1073741824\n").await?;
-        Ok(tokio::io::copy_bidirectional(&mut host, &mut guest).await.map(drop)?)
+        let size = VSOCK_PACKET_BYTES;
+        Ok(tokio::io::copy_bidirectional_with_sizes(&mut host, &mut guest, size, size).await.map(drop)?)
     }
 
     async fn respond(self, request: Request<Incoming>) -> hyper::http::Result<Response<String>> {
@@ -116,6 +125,39 @@ pub async fn serve_runtime(socket: PathBuf, shims: PathBuf) -> anyhow::Result<()
     }
 }
 
+/// What the runtime knows of a sandbox.
+pub struct Description<'a> {
+    pub uid: &'a str,
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub runtime_handler: &'a str,
+    pub addresses: &'a [IpAddr],
+    /// Where the network plugin put its interface. Under Kata, that is outside the guest.
+    pub network_namespace: &'a Path,
+}
+
+impl Description<'_> {
+    /// From then on, [`serve_runtime`] lists the sandbox of this folder.
+    pub fn publish(&self, folder: &Path) -> std::io::Result<()> {
+        let description = json!({
+            "namespace": self.namespace, "name": self.name, "handler": self.runtime_handler,
+            "addresses": self.addresses, "network": self.network_namespace,
+        });
+        std::fs::create_dir_all(folder)?;
+        std::fs::write(folder.join(DESCRIPTION), description.to_string())?;
+        std::fs::write(folder.join(POD_UID), self.uid)
+    }
+}
+
+/// Null for a sandbox of which only the UID is known.
+fn description(folder: &Path) -> Value {
+    serde_json::from_slice(&std::fs::read(folder.join(DESCRIPTION)).unwrap_or_default()).unwrap_or_default()
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
 struct Runtime(PathBuf);
 
 #[tonic::async_trait]
@@ -125,10 +167,37 @@ impl RuntimeService for Runtime {
         _: tonic::Request<ListPodSandboxRequest>,
     ) -> tonic::Result<tonic::Response<ListPodSandboxResponse>> {
         let items = std::fs::read_dir(&self.0)?.flatten().filter_map(|folder| {
-            let uid = std::fs::read_to_string(folder.path().join(POD_UID)).ok()?;
-            let metadata = Some(PodSandboxMetadata { uid, ..PodSandboxMetadata::default() });
-            Some(PodSandbox { id: folder.file_name().into_string().ok()?, metadata, ..PodSandbox::default() })
+            let uid = std::fs::read_to_string(folder.path().join(POD_UID)).ok().filter(|uid| !uid.is_empty())?;
+            let known = description(&folder.path());
+            let metadata = PodSandboxMetadata { uid, name: text(&known["name"]), namespace: text(&known["namespace"]) };
+            Some(PodSandbox {
+                id: folder.file_name().into_string().ok()?,
+                metadata: Some(metadata),
+                runtime_handler: text(&known["handler"]),
+                ..PodSandbox::default()
+            })
         });
         Ok(ListPodSandboxResponse { items: items.collect() }.into())
+    }
+
+    async fn pod_sandbox_status(
+        &self,
+        request: tonic::Request<PodSandboxStatusRequest>,
+    ) -> tonic::Result<tonic::Response<PodSandboxStatusResponse>> {
+        let PodSandboxStatusRequest { pod_sandbox_id, verbose } = request.into_inner();
+        let folder = self.0.join(&pod_sandbox_id);
+        if !folder.join(POD_UID).exists() {
+            return Err(tonic::Status::not_found(format!("there is no sandbox {pod_sandbox_id:?}")));
+        }
+        let known = description(&folder);
+        let mut addresses = known["addresses"].as_array().into_iter().flatten().map(text);
+        let ip = addresses.next().unwrap_or_default();
+        let network = PodSandboxNetworkStatus { ip, additional_ips: addresses.map(|ip| PodIp { ip }).collect() };
+        let namespaces = json!([{"type": "pid"}, {"type": "network", "path": known["network"]}]);
+        let info = json!({"runtimeSpec": {"linux": {"namespaces": namespaces}}});
+        Ok(tonic::Response::new(PodSandboxStatusResponse {
+            status: Some(PodSandboxStatus { network: Some(network) }),
+            info: verbose.then(|| ("info".to_owned(), info.to_string())).into_iter().collect(),
+        }))
     }
 }
