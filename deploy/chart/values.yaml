@@ -74,6 +74,9 @@ syncer:
   ingress: false
   # The labels of a real node that its virtual nodes show, by prefix.
   nodeLabels: [kubernetes.io/, beta.kubernetes.io/, topology.kubernetes.io/, node.kubernetes.io/instance-type]
+  # A copy of the product's image for the init containers that tenants' pods get. They have no imagePullSecrets, so
+  # from Kubernetes 1.35 nodes must be able to pull it without one. Empty: the image above.
+  helperImage: ""
   # The CoreDNS that each tenant gets.
   dns:
     image: registry.k8s.io/coredns/coredns:v1.12.1
@@ -163,11 +166,12 @@ syncer:
     network:
       # Whether NetworkPolicies keep tenants apart.
       isolated: true
-      # What is not "the outside". It must cover the pods, Services, nodes and apiserver of the super cluster.
+      # What is not "the outside". Nodes, pods and Service ranges are added; a public apiserver is not.
       clusterRanges: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16, 100.64.0.0/10, 169.254.0.0/16, "fc00::/7", "fe80::/10"]
       # Parts of clusterRanges that pods may talk to all the same.
       allowedRanges: []
-      # The nodes' DNS resolvers, if they lie in clusterRanges. Pods may reach their port 53.
+      # The nodes' DNS resolvers. Pods may reach their port 53. Empty: those with dnsPolicy Default, such as a tenant's
+      # CoreDNS, may reach port 53 in all of clusterRanges but on nodes, pods and Services.
       resolvers: []
       # What a tenant's apiserver may reach beyond its own tenant, such as an OIDC issuer.
       controlPlaneRanges: []
@@ -210,25 +214,43 @@ vnAgent:
   tolerations:
     - operator: Exists
 
+# The DaemonSet kata-routes enforces tenants' NetworkPolicies on every node. See docs/firewall.md.
+# kataRoutes.criSocket, serviceCIDRs, runtimeClasses and resources apply to it even while kataRoutes.enabled is false.
+firewall:
+  # enforce, audit (counts and logs, drops nothing) or off.
+  mode: enforce
+  # Where the container runtime keeps pods' network namespaces.
+  netnsDir: /var/run/netns
+  # Empty: every Linux node. Under enforce, a tenant's pod does not start on a node that is left out.
+  nodeSelector: {}
+  tolerations:
+    - operator: Exists
+  priorityClassName: system-node-critical
+  # Under SELinux, container_t can't reach the runtime's socket.
+  seLinuxOptions: {type: spc_t}
+
 kataRoutes:
   # Routes Services inside Kata guests, and holds their pods back until it has. See docs/kata.md.
   enabled: false
-  # The RuntimeClasses whose pods bypass kube-proxy.
+  # The RuntimeClasses whose pods bypass kube-proxy. kata-deploy's have names such as kata-qemu, and tenants can use
+  # only those in syncer.policy.runtimeClasses.
   runtimeClasses: [kata]
   # Those of runtimeClasses whose guest image lacks kata-routes-guest. They get the IPv4 iptables driver.
   iptablesRuntimeClasses: []
-  # The Service ranges. Needed before Kubernetes 1.33; later ones list them as ServiceCIDRs.
+  # The Service ranges. Empty: manager.serviceCidr, or else the ServiceCIDRs of Kubernetes 1.33 and later.
   serviceCIDRs: []
+  # CRI-O, k3s, RKE2, k0s and MicroK8s have it elsewhere. See docs/install.md.
   criSocket: /run/containerd/containerd.sock
+  # Whether Kata runs its hypervisors rootless. Their sockets are then under /run/user, which the daemon mounts.
+  rootless: false
   # A Secret with tls.crt and tls.key, by which guests know the node daemon. Empty: the chart makes kata-routes-tls.
   tlsSecret: ""
   # How often every guest's kernel is compared with what it should hold.
   scanInterval: 30s
-  # kata-deploy gives Kata nodes this label.
-  nodeSelector:
-    katacontainers.io/kata-runtime: "true"
-  tolerations:
-    - operator: Exists
+  # Has no effect: firewall.nodeSelector places the DaemonSet.
+  nodeSelector: {}
+  # Added to firewall.tolerations.
+  tolerations: []
   resources:
     requests: {cpu: 20m, memory: 64Mi}
 

@@ -1,2 +1,3 @@
 kataRoutes:
   enabled: true
+firewall: {mode: "off"}

@@ -8,6 +8,23 @@ app.kubernetes.io/part-of: virtualcluster
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
+{{/*
+The values under "firewall", as JSON. The defaults of values.yaml are repeated, because `helm upgrade --reuse-values`
+uses those of the installed chart, which may have none.
+*/}}
+{{- define "vc.firewall" -}}
+{{- $firewall := dict "mode" "enforce" "netnsDir" "/var/run/netns" "priorityClassName" "system-node-critical" }}
+{{- $_ := set $firewall "nodeSelector" dict }}
+{{- $_ := set $firewall "tolerations" (list (dict "operator" "Exists")) }}
+{{- $_ := set $firewall "seLinuxOptions" (dict "type" "spc_t") }}
+{{- range $key, $value := .Values.firewall }}
+{{- $_ := set $firewall $key $value }}
+{{- end }}
+{{- /* YAML reads a bare off as false. */}}
+{{- $_ := set $firewall "mode" ($firewall.mode | default "off") }}
+{{- toJson $firewall }}
+{{- end }}
+
 {{/* What the container of every daemon has. */}}
 {{- define "vc.container" -}}
 image: {{ include "vc.imageName" . | quote }}

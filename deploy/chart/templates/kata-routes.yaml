@@ -1,7 +1,8 @@
+{{- /* The daemon runs even with the firewall off and no routes: it removes old rules, and opens older pods' gates. */}}
+{{- $firewall := include "vc.firewall" . | fromJson }}
 {{- with .Values.kataRoutes }}
-{{- if .enabled }}
 {{- range .iptablesRuntimeClasses }}
-{{- if not (has . $.Values.kataRoutes.runtimeClasses) }}
+{{- if and $.Values.kataRoutes.enabled (not (has . $.Values.kataRoutes.runtimeClasses)) }}
 {{- fail (printf "kataRoutes.iptablesRuntimeClasses names %s, which is not among kataRoutes.runtimeClasses" .) }}
 {{- end }}
 {{- end }}
@@ -14,10 +15,10 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [namespaces, nodes, pods, services], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
-  - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies, servicecidrs], verbs: [list, watch]}
   - {apiGroups: [tenancy.x-k8s.io], resources: [virtualclusters], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-{{- if not .tlsSecret }}
+{{- if and .enabled (not .tlsSecret) }}
 ---
 # Guest images hold this CA, so it is made once and outlives the release. Its key is thrown away.
 apiVersion: v1
@@ -50,28 +51,35 @@ spec:
   selector:
     matchLabels:
       {{- include "vc.selector" "kata-routes" | nindent 6 }}
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%}
   template:
     metadata:
       labels:
         {{- include "vc.selector" "kata-routes" | nindent 8 }}
     spec:
       serviceAccountName: kata-routes
-      priorityClassName: system-node-critical
+      priorityClassName: {{ quote $firewall.priorityClassName }}
       hostNetwork: true
-      nodeSelector: {{ toJson .nodeSelector }}
-      tolerations: {{ toJson .tolerations }}
+      nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") $firewall.nodeSelector | toJson }}
+      tolerations: {{ concat $firewall.tolerations (.tolerations | default list) | uniq | toJson }}
       containers:
         - name: kata-routes
           {{- include "vc.container" $ | nindent 10 }}
           command: [kata-routes, node]
           args:
             {{- include "vc.logFlags" $ | nindent 12 }}
+            - --firewall={{ $firewall.mode }}
+            - --routes={{ .enabled }}
+            {{- if .enabled }}
+            - --forward-socket=/run/kata-routes-forward/forward.sock
+            {{- end }}
             - --runtime-classes={{ join "," .runtimeClasses }}
             {{- with .iptablesRuntimeClasses }}
             - --iptables-runtime-classes={{ join "," . }}
             {{- end }}
-            {{- with .serviceCIDRs }}
-            - --service-cidrs={{ join "," . }}
+            {{- with join "," .serviceCIDRs | default $.Values.manager.serviceCidr }}
+            - --service-cidrs={{ . }}
             {{- end }}
             - --cri-socket=/run/cri/{{ base .criSocket }}
             - --scan-interval={{ .scanInterval }}
@@ -86,23 +94,38 @@ spec:
           securityContext:
             # The runtime's sockets are root's, and a rootless hypervisor's are another user's.
             runAsUser: 0
-            capabilities: {drop: [ALL], add: [DAC_OVERRIDE]}
+            # The firewall enters sandboxes' network namespaces, writes rules there and sends a frame to open a gate.
+            capabilities: {drop: [ALL], add: [DAC_OVERRIDE, NET_ADMIN, NET_RAW, SYS_ADMIN]}
+            seLinuxOptions: {{ toJson $firewall.seLinuxOptions }}
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             # The runtimes' default profiles forbid AF_VSOCK.
             seccompProfile: {type: Unconfined}
           volumeMounts:
-            - {name: tls, mountPath: /etc/kata-routes/tls, readOnly: true}
             - {name: debug, mountPath: /run/kata-routes}
             - {name: cri, mountPath: /run/cri, readOnly: true, mountPropagation: HostToContainer}
+            - {name: netns, mountPath: {{ quote $firewall.netnsDir }}, readOnly: true, mountPropagation: HostToContainer}
+            {{- if .enabled }}
+            - {name: tls, mountPath: /etc/kata-routes/tls, readOnly: true}
+            - {name: forward, mountPath: /run/kata-routes-forward}
             - {name: rust-shims, mountPath: /run/kata, readOnly: true, mountPropagation: HostToContainer}
             - {name: go-shims, mountPath: /run/vc, readOnly: true, mountPropagation: HostToContainer}
+            {{- if .rootless }}
+            - {name: rootless, mountPath: /run/user, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
+            {{- end }}
       volumes:
-        - {name: tls, secret: {secretName: {{ .tlsSecret | default "kata-routes-tls" | quote }}}}
         - {name: debug, hostPath: {path: /run/kata-routes, type: DirectoryOrCreate}}
         # The folder, because a runtime that restarts makes a new socket.
         - {name: cri, hostPath: {path: {{ dir .criSocket | quote }}, type: Directory}}
+        - {name: netns, hostPath: {path: {{ quote $firewall.netnsDir }}, type: DirectoryOrCreate}}
+        {{- if .enabled }}
+        - {name: tls, secret: {secretName: {{ .tlsSecret | default "kata-routes-tls" | quote }}}}
+        - {name: forward, hostPath: {path: /run/kata-routes-forward, type: DirectoryOrCreate}}
         - {name: rust-shims, hostPath: {path: /run/kata, type: DirectoryOrCreate}}
         - {name: go-shims, hostPath: {path: /run/vc, type: DirectoryOrCreate}}
-{{- end }}
+        {{- if .rootless }}
+        - {name: rootless, hostPath: {path: /run/user, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- end }}
 {{- end }}

@@ -1,9 +1,6 @@
 {{- $monitoring := .Values.monitoring }}
 {{- if $monitoring.serviceMonitors }}
-{{- $ports := dict "vc-manager" 8080 "vc-syncer" 8080 "vn-agent" 10551 }}
-{{- if .Values.kataRoutes.enabled }}
-{{- $_ := set $ports "kata-routes" 10561 }}
-{{- end }}
+{{- $ports := dict "vc-manager" 8080 "vc-syncer" 8080 "vn-agent" 10551 "kata-routes" 10561 }}
 {{- range $name, $port := $ports }}
 ---
 apiVersion: v1

@@ -1,7 +1,13 @@
 {{- $syncer := .Values.syncer }}
 {{- $settings := pick $syncer "workers" "scanSeconds" "ingress" "nodeLabels" "dns" "policy" "tenants" }}
-{{- $_ := set $settings "image" (include "vc.imageName" .) }}
+{{- $_ := set $settings "image" ($syncer.helperImage | default (include "vc.imageName" .)) }}
+{{- if eq (include "vc.firewall" . | fromJson).mode "enforce" }}
+{{- $_ := set $settings "firewallGate" true }}
+{{- end }}
 {{- $_ := set $settings "gatedRuntimeClasses" (ternary .Values.kataRoutes.runtimeClasses list .Values.kataRoutes.enabled) }}
+{{- with compact (prepend .Values.kataRoutes.serviceCIDRs .Values.manager.serviceCidr) }}
+{{- $_ := set $settings "serviceRanges" (splitList "," (join "," .)) }}
+{{- end }}
 {{- $all := "[get, list, watch, create, update, delete]" -}}
 {{ include "vc.serviceAccount" (list $ "vc-syncer") }}
 ---
@@ -17,6 +23,7 @@ rules:
   - {apiGroups: [""], resources: [nodes, persistentvolumes, events], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: {{ $all }}}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: {{ $all }}}
+  - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list]}
   {{- if $syncer.ingress }}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: {{ $all }}}
   - {apiGroups: [networking.k8s.io], resources: [ingressclasses], verbs: [list, watch]}

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use manager_integration::assert_contains;
-use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, Tenant, eventually, lab};
+use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, Tenant, eventually, eventually_eq, lab};
 
 const METRIC_PREFIXES: [&str; 4] = ["vc_manager_", "syncer_", "vn_agent_", "kata_routes_"];
 
@@ -22,10 +22,41 @@ fn a_mistyped_or_impossible_value_is_named() {
         ("syncer.policy.podSecurity=lax", "podSecurity"),
         ("vnAgent.kubelet.port=high", "port"),
         ("clusterVersion.apiServer.serviceType=Public", "serviceType"),
+        ("firewall.mode=on", "mode"),
+        ("firewall.mode=true", "mode"),
         ("syncer.tenants.default/red.nodePrts=true", "nodePrts"),
     ] {
         assert_contains(&template(&["--set", setting]).fails(), words);
     }
+}
+
+/// `helm upgrade --reuse-values` has the installed chart's defaults in place of the new ones.
+#[test]
+fn values_from_before_the_firewall_give_it_to_every_node() {
+    let older = [
+        "--set=firewall=null,syncer.helperImage=null,kataRoutes.rootless=null",
+        r#"--set-json=kataRoutes.nodeSelector={"katacontainers.io/kata-runtime":"true"}"#,
+        r#"--set-json=kataRoutes.tolerations=[{"operator":"Exists"}]"#,
+    ];
+    let upgraded = template(&older).succeeds();
+    assert_eq!(upgraded, template(&[]).succeeds());
+    assert!(upgraded.contains("--firewall=enforce") && !upgraded.contains("kata-runtime"));
+}
+
+#[test]
+fn only_enforce_gates_pods_and_a_bare_off_is_understood() {
+    for (mode, is_gated) in [("enforce", true), ("audit", false), ("off", false)] {
+        let chart = template(&["--values=-"]).input(format!("firewall: {{mode: {mode}}}")).succeeds();
+        assert_contains(&chart, &format!("- --firewall={mode}\n"));
+        assert_eq!(chart.contains("firewallGate"), is_gated, "{mode}");
+    }
+}
+
+#[test]
+fn the_daemons_critical_pods_count_against_the_quota_that_gke_demands() {
+    let system = Cluster::super_cluster().within(SYSTEM_NAMESPACE);
+    let on_every_node = (2 * lab::NODES.len()).to_string();
+    eventually_eq("the quota's use", on_every_node, || system.field("quota/vc-critical-pods", ".status.used.pods"));
 }
 
 /// The series that the daemons' pods declare.
