@@ -3,9 +3,26 @@
 //! The real kubelet would put the super namespace into the pod's full name, and `hostAliases` can't correct that,
 //! because they are fixed before the pod has an address.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use serde_json::Value;
+
+use crate::json::Json;
+
+const HEADER: &str = "# Kubernetes-managed hosts file.
+127.0.0.1\tlocalhost
+::1\tlocalhost ip6-localhost ip6-loopback
+fe00::0\tip6-localnet
+fe00::0\tip6-mcastprefix
+fe00::1\tip6-allnodes
+fe00::2\tip6-allrouters
+";
+const ALIASES: &str = "# Entries added by HostAliases.";
+const PAUSE: Duration = Duration::from_millis(50);
+/// No syncer may be running, and not every guest sees a volume change. The pod had better start than hang.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -14,18 +31,63 @@ pub struct Options {
 }
 
 pub fn write(options: &Options) -> anyhow::Result<()> {
-    let hosts = std::fs::read_to_string("/etc/hosts").context("can't read /etc/hosts")?;
     let output = &options.output;
-    std::fs::write(output, with_full_name(&hosts, &options.full_name))
+    std::fs::write(output, with_full_name(&kubelets_file()?, &options.full_name))
         .with_context(|| format!("can't write {}", output.display()))
 }
 
+/// Waits until the file that comes from [`of_pod`] has the pod's present addresses.
+pub fn await_addresses(file: &Path) -> anyhow::Result<()> {
+    let (kubelets, start) = (kubelets_file()?, Instant::now());
+    let is_current = |hosts: String| addresses(&hosts).eq(addresses(&kubelets));
+    while !std::fs::read_to_string(file).is_ok_and(is_current) {
+        if start.elapsed() > PATIENCE {
+            eprintln!("{} still lacks the pod's address; starting without", file.display());
+            break;
+        }
+        std::thread::sleep(PAUSE);
+    }
+    Ok(())
+}
+
+/// The whole file, for a pod of the super cluster as it is now.
+pub fn of_pod(pod: &Value, full_name: &str) -> String {
+    let hostname = pod["spec"]["hostname"].as_str().filter(|it| !it.is_empty());
+    let hostname = hostname.or(pod["metadata"]["name"].as_str()).filter(|it| starts_name(it, full_name));
+    // A kubelet shortens a long name.
+    let hostname = hostname.or(full_name.split('.').next()).unwrap_or_default();
+    let own =
+        pod["status"]["podIPs"].items().iter().map(|it| format!("{}\t{full_name}\t{hostname}\n", it["ip"].text()));
+    let aliases = pod["spec"]["hostAliases"].items();
+    let heading = (!aliases.is_empty()).then(|| format!("\n{ALIASES}\n"));
+    let aliases = aliases.iter().map(|alias| {
+        let names: Vec<&str> = alias["hostnames"].items().iter().map(Json::text).collect();
+        format!("{}\t{}\n", alias["ip"].text(), names.join("\t"))
+    });
+    [HEADER.to_owned()].into_iter().chain(own).chain(heading).chain(aliases).collect()
+}
+
+fn kubelets_file() -> anyhow::Result<String> {
+    std::fs::read_to_string("/etc/hosts").context("can't read /etc/hosts")
+}
+
+/// The pod's own, in a file as a kubelet writes it.
+fn addresses(hosts: &str) -> impl Iterator<Item = &str> {
+    let entries = hosts.lines().take_while(|line| *line != ALIASES).filter_map(|line| line.split_once('\t'));
+    let is_standard = |address: &str| matches!(address, "127.0.0.1" | "::1") || address.starts_with("fe00::");
+    entries.map(|(address, _)| address).filter(move |address| !is_standard(address))
+}
+
+/// A pod's name can have dots.
+fn starts_name(name: &str, full_name: &str) -> bool {
+    full_name.strip_prefix(name).is_some_and(|domain| domain.starts_with('.'))
+}
+
 fn with_full_name(hosts: &str, full_name: &str) -> String {
-    // A pod's name can have dots.
-    let is_own = |name: &str| full_name.strip_prefix(name).is_some_and(|domain| domain.starts_with('.'));
+    let is_own = |name: &str| starts_name(name, full_name);
     let mut is_alias = false;
     let rewrite = |line: &str| {
-        is_alias |= line.starts_with("# Entries added by HostAliases");
+        is_alias |= line == ALIASES;
         match line.split_once('\t') {
             Some((_, name)) if !is_alias && name == full_name => {
                 format!("{line}\t{}\n", name.split('.').next().unwrap_or(name))
@@ -39,7 +101,20 @@ fn with_full_name(hosts: &str, full_name: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn a_guests_file_is_the_one_that_other_pods_get_once_it_has_addresses() {
+        let kubelets = format!("{HEADER}10.0.0.7\ta.b\nfd00::7\ta.b\n\n{ALIASES}\n1.1.1.1\tx\ty\n");
+        let aliases = json!([{"ip": "1.1.1.1", "hostnames": ["x", "y"]}]);
+        let mut pod = json!({"metadata": {"name": "a.b"}, "spec": {"hostAliases": aliases}});
+        assert_eq!(addresses(&of_pod(&pod, "a.b.peers.red")).count(), 0);
+        pod.at("status").set("podIPs", json!([{"ip": "10.0.0.7"}, {"ip": "fd00::7"}]));
+        assert_eq!(of_pod(&pod, "a.b.peers.red"), with_full_name(&kubelets, "a.b.peers.red"));
+        assert_eq!(Vec::from_iter(addresses(&kubelets)), ["10.0.0.7", "fd00::7"]);
+    }
 
     #[test]
     fn only_the_pods_own_lines_change() {

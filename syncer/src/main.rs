@@ -10,6 +10,7 @@ mod kinds;
 mod metadata;
 mod metrics;
 mod policy;
+mod probe;
 mod server;
 mod settings;
 mod setup;
@@ -53,6 +54,12 @@ enum Command {
     /// Runs as an init container of pods that have a subdomain
     #[command(hide = true)]
     WriteHosts(hosts::Options),
+    /// Runs in its place under Kata
+    #[command(hide = true)]
+    AwaitHosts { file: PathBuf },
+    /// Runs in the pods of `kubectl vc doctor`
+    #[command(hide = true, subcommand)]
+    Probe(probe::Command),
 }
 
 #[derive(Args)]
@@ -79,8 +86,11 @@ struct Options {
 
 fn main() -> anyhow::Result<()> {
     let cli = Cli::parse();
-    if let Some(Command::WriteHosts(options)) = cli.command {
-        return hosts::write(&options);
+    match cli.command {
+        Some(Command::WriteHosts(options)) => return hosts::write(&options),
+        Some(Command::AwaitHosts { file }) => return hosts::await_addresses(&file),
+        Some(Command::Probe(command)) => return probe::run(command),
+        None => {}
     }
     cli.log.init()?;
     run(cli.options.context("--settings, --name, --namespace and --address are needed")?)

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -21,8 +22,14 @@ pub struct Settings {
     pub dns: Dns,
     /// The product's image, for the init containers that the syncer adds.
     pub image: String,
-    /// The RuntimeClasses whose pods get the start gate.
+    /// The RuntimeClasses whose pods wait at the start gate for their routes.
     pub gated_runtime_classes: Vec<String>,
+    /// Whether pods wait there for their firewall.
+    #[serde(default)]
+    pub firewall_gate: bool,
+    /// The super cluster's, for one that has no ServiceCIDRs.
+    #[serde(default)]
+    pub service_ranges: Vec<IpNet>,
     policy: Value,
     /// Merge patches of the policy, by `NAMESPACE/NAME`.
     tenants: BTreeMap<String, Value>,

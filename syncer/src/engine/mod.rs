@@ -12,5 +12,5 @@ mod workers;
 pub use mirror::{MIRRORED, mirror, mirrored_metadata};
 pub use outcome::{Next, Outcome, Problem};
 pub use pair::{Pair, take_transparent_metadata};
-pub use warning::warn;
+pub use warning::{warn, warn_as};
 pub use workers::{Job, Workers, note_write};

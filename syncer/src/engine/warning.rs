@@ -17,12 +17,17 @@ const REPEAT_SECONDS: i64 = 30;
 
 /// Puts a Warning event on the tenant's object, if that exists.
 pub async fn warn(tenant: &Tenant, kind: Kind, key: &Key, cause: &str) {
-    if let Err(error) = record(tenant, kind, key, cause).await {
+    warn_as(tenant, kind, key, "SyncFailed", cause).await;
+}
+
+/// The same, with another reason.
+pub async fn warn_as(tenant: &Tenant, kind: Kind, key: &Key, reason: &str, cause: &str) {
+    if let Err(error) = record(tenant, kind, key, reason, cause).await {
         tracing::debug!(tenant = %tenant.profile, %key, %error, "can't record a warning");
     }
 }
 
-async fn record(tenant: &Tenant, kind: Kind, key: &Key, cause: &str) -> Result<(), ApiError> {
+async fn record(tenant: &Tenant, kind: Kind, key: &Key, reason: &str, cause: &str) -> Result<(), ApiError> {
     let Some(object) = tenant.cluster.cached(kind, key) else { return Ok(()) };
     let mut message =
         tenant.profile.in_tenant_names(cause, if kind == Kind::Namespace { key.name() } else { key.namespace() });
@@ -49,7 +54,7 @@ async fn record(tenant: &Tenant, kind: Kind, key: &Key, cause: &str) -> Result<(
             "uid": object.uid,
         },
         "type": "Warning",
-        "reason": "SyncFailed",
+        "reason": reason,
         "message": message,
         "source": {"component": "vc-syncer"},
         "count": 1,

@@ -45,6 +45,23 @@ fn a_subdomain_names_the_pod(site: &Site) {
     site.await_output("long", &format!("nslookup -type=a {domain} | grep -c '^Name:'"), "2");
 }
 
+/// Kata 3 can't mount a part of an emptyDir. The lab's stand-in can, so the copy is checked for one.
+#[test]
+fn a_stateful_sets_kata_pod_has_its_full_name_without_an_empty_dir() {
+    let site = Site::in_tenant("alpha");
+    let aliases = json!([{"ip": "192.0.2.1", "hostnames": ["alias"]}]);
+    let script = format!("echo $(hostname) $(hostname -f) $(hostname -i); {IDLE}");
+    let guest = template("db", &script, json!({"spec": {"runtimeClassName": "kata", "hostAliases": aliases}}));
+    site.apply(workload("StatefulSet", "db", guest, json!({"serviceName": "herd"})));
+    let status = site.ready("db-0")["status"].take();
+    let expected = format!("db-0 db-0.herd.{}.svc.cluster.local {}", site.name(), status["podIP"].as_str().unwrap());
+    eventually_eq("the pod's first words", expected, || site.kubectl(&["logs", "db-0"]));
+    assert_eq!(site.shell("db-0", "awk '/alias/ {print $1}' /etc/hosts | tail -n 1"), "192.0.2.1");
+    assert!(status["initContainerStatuses"].is_null(), "{status}");
+    assert_eq!(site.real().field("pod/db-0", ".spec.volumes[*].emptyDir"), "");
+    assert_eq!(site.real().kubectl(&["logs", "db-0", "--container=vc-hosts"]), "", "the helper gave up");
+}
+
 fn every_policy_gives_its_resolver(site: &Site) {
     let own = json!({"nameservers": ["192.0.2.53"], "searches": ["own.example"], "options": [{"name": "ndots", "value": "3"}]});
     site.apply(list([

@@ -102,6 +102,28 @@ fn deletion_is_graceful(site: &Site) {
     site.await_gone("pod/held");
 }
 
+#[test]
+fn the_start_gate_leaves_no_trace_in_the_tenant_and_keeps_the_pods_limits() {
+    let site = Site::in_tenant("alpha");
+    let resources = json!({"requests": {"cpu": "10m", "memory": "20Mi"}, "limits": {"memory": "20Mi"}});
+    let main = container("main", "true", json!({"resources": resources}));
+    let root = json!({"runAsUser": 0, "runAsGroup": 7, "fsGroup": 8});
+    site.apply(pod(
+        "p",
+        "",
+        json!({"spec": {"containers": [main], "restartPolicy": "Never", "securityContext": root}}),
+    ));
+    site.await_field("pod/p", ".status.phase", "Succeeded");
+    site.await_field("pod/p", ".status.conditions[?(@.type=='Initialized')].reason", "PodCompleted");
+    site.await_event("pod/p", "Started container main");
+
+    let gate = "{.spec.initContainers[0].name} {.spec.initContainers[0].resources.limits} {.status.qosClass}";
+    let gate = site.real().kubectl(&["get", "pod/p", &format!("--output=jsonpath={gate}")]);
+    assert_eq!(gate, r#"kata-routes-gate {"memory":"20Mi"} Burstable"#);
+    let seen = site.get("pods,events").to_string();
+    assert!(!seen.contains("kata-routes") && !seen.contains("virtualcluster:"), "{seen}");
+}
+
 fn a_pod_is_resized_in_place(site: &Site) {
     let resources =
         |cpu: &str| json!({"requests": {"cpu": cpu, "memory": "64Mi"}, "limits": {"cpu": cpu, "memory": "64Mi"}});

@@ -98,9 +98,19 @@ pub async fn create(pair: &Pair<'_>, original: &Entry, pod: &Value) -> Result<()
         dns_addresses,
         priority_class: priority_class(tenant, spec)?,
         isolation_labels: network::isolation_labels(tenant, namespace, pod),
+        is_guest: is_guest(tenant, spec),
     };
     pair.create(&translate::pod(&surroundings, pod)).await?;
     tokens::ensure(tenant, original, pod).await
+}
+
+/// Whether the pod will run under Kata, with or without kata-routes.
+fn is_guest(tenant: &Tenant, spec: &Value) -> bool {
+    let forced = tenant.profile.policy.forced_runtime_class.as_str();
+    let name = if forced.is_empty() { spec["runtimeClassName"].text() } else { forced };
+    let class = tenant.shared.cluster.cached(Kind::RuntimeClass, &Key::global(name));
+    class.is_some_and(|class| class.value()["handler"].text().starts_with("kata"))
+        || tenant.shared.settings.gated_runtime_classes.iter().any(|class| class == name)
 }
 
 /// The pod as the super cluster will size it under a RuntimeClass that the tenant's apiserver did not apply.

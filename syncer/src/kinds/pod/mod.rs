@@ -3,6 +3,7 @@
 mod creation;
 mod downward;
 mod ending;
+mod gate;
 mod helpers;
 mod networking;
 mod placement;
@@ -77,6 +78,7 @@ fn tags(side: Side, namespace: &str, fields: &Fields<'_>) -> Vec<Tag> {
     if side == Side::Super {
         let status = facts("status");
         let addresses = status.pod_ips.items().iter().filter(|_| !matches!(&*status.phase, "Succeeded" | "Failed"));
+        tags.extend(addresses.clone().filter_map(|address| Tag::address(&address["ip"])));
         tags.extend(addresses.map(|address| Tag::HasAddress(Key::new(&cluster, address["ip"].text()))));
     } else if fields.get("spec").is_some_and(|spec| references::may_name_secrets(spec.get())) {
         let used = references::of(&field(fields, "spec").unwrap_or_default()).into_iter();
@@ -147,7 +149,8 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
         _ => ending::propagate(&pair, (&original, &pod), (&copy, &copied)).await,
     };
     let up = pull(&pair, &original, &pod, &copied).await;
-    down.and(up).map(|()| Next::Rest)
+    let next = gate::explain_wait(tenant, key, &copied).await;
+    down.and(up).map(|()| next)
 }
 
 /// Makes one write at most. Each brings the pod back here, in its new version.

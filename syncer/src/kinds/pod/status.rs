@@ -98,7 +98,8 @@ pub fn translate(profile: &Profile, pod: &Value, copy: &Value) -> Value {
         reword(&mut condition);
         observe(&mut condition, earlier);
         let is_about_hidden = condition["type"] == "Initialized" && !has_init_containers && !hidden.is_empty();
-        if is_about_hidden {
+        // Once true, it has the reason that the pod would have had anyway.
+        if is_about_hidden && condition["status"] != "True" {
             condition.copy_from(&json!({"status": "True"}), &["status", "reason", "message"]);
         }
         // Binding has already said that it is scheduled, at a time of its own.
@@ -212,6 +213,13 @@ mod tests {
         settled.set("status", translate(&profile(json!({})), &pod(), &copy()));
         assert_eq!(settled["status"], expected);
         assert_eq!(translate(&profile(json!({})), &settled, &copy()), expected);
+    }
+
+    #[test]
+    fn a_finished_pod_with_hidden_containers_is_initialized_for_the_usual_reason() {
+        let (mut copy, done) = (copy(), json!({"type": "Initialized", "status": "True", "reason": "PodCompleted"}));
+        copy.at("status").set("conditions", json!([done]));
+        assert_eq!(*translate(&profile(json!({})), &pod(), &copy)["conditions"].find("type", "Initialized"), done);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use vc_tenancy::keys;
 
-use super::{downward, helpers, networking, placement, references, update};
+use super::{downward, gate, helpers, networking, placement, references, update};
 use crate::api::Key;
 use crate::json::Json;
 use crate::kinds::tokens;
@@ -19,6 +19,7 @@ pub struct Surroundings<'a> {
     pub dns_addresses: Vec<Value>,
     pub priority_class: Option<&'a str>,
     pub isolation_labels: Vec<&'static str>,
+    pub is_guest: bool,
 }
 
 pub fn pod(around: &Surroundings<'_>, pod: &Value) -> Value {
@@ -34,8 +35,9 @@ pub fn pod(around: &Surroundings<'_>, pod: &Value) -> Value {
     });
     metadata.set("ownerReferences", vec![owner]);
     let mut copy = Value::Null;
-    copy.set("metadata", metadata);
     copy.set("spec", spec(around, pod));
+    helpers::note_hosts(&mut metadata, &copy, networking::full_name(around.profile, pod));
+    copy.set("metadata", metadata);
     copy
 }
 
@@ -81,14 +83,18 @@ fn spec(around: &Surroundings<'_>, pod: &Value) -> Value {
 
     let image = &around.settings.image;
     if let Some(full_name) = networking::full_name(profile, pod) {
-        helpers::add_hosts_writer(&mut spec, pod, image, &full_name);
+        if around.is_guest {
+            helpers::add_hosts_waiter(&mut spec, pod, image);
+        } else {
+            helpers::add_hosts_writer(&mut spec, pod, image, &full_name);
+        }
         if spec.unset("setHostnameAsFQDN") == true {
             spec.set("hostnameOverride", full_name);
         }
     }
     spec.unset("subdomain");
-    if around.settings.gated_runtime_classes.iter().any(|class| spec["runtimeClassName"] == **class) {
-        helpers::add_gate(&mut spec, pod, image);
+    if let Some(command) = gate::command(around.settings, &spec) {
+        helpers::add_gate(&mut spec, pod, image, &command);
     }
     spec
 }
@@ -152,6 +158,7 @@ mod tests {
                 dns_addresses: vec![json!("10.96.0.9")],
                 priority_class: None,
                 isolation_labels: Vec::new(),
+                is_guest: false,
             };
             let metadata = json!({"namespace": "shop", "name": "p", "uid": "u1"});
             pod(&around, &json!({"metadata": metadata, "spec": spec, "status": {"qosClass": "Guaranteed"}}))

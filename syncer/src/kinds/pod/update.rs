@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use vc_tenancy::names::short_hash;
 
-use super::{creation, references, status, translate};
+use super::{creation, helpers, networking, references, status, translate};
 use crate::api::Key;
 use crate::cache::{Entry, Part};
 use crate::engine::{Pair, Problem};
@@ -53,6 +53,7 @@ pub async fn push(
     let isolation_labels = network::isolation_labels(tenant, pair.key.namespace(), pod);
     let mut metadata = translate::metadata(&tenant.profile, &pair.target, pod, &isolation_labels);
     metadata.at("annotations").copy_from(&copied["metadata"]["annotations"], &[SPEC]);
+    helpers::note_hosts(&mut metadata, copied, networking::full_name(&tenant.profile, pod));
 
     let mut latest = copy.clone();
     let mut taken = pair.charge_usage(usage);
