@@ -1,11 +1,18 @@
 //! `kubectl vc doctor`
 
+mod classes;
+mod firewall;
 mod installation;
+mod packets;
+mod probes;
+mod settings;
 mod tenant;
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use clap::Args;
+use tokio::signal::unix::{SignalKind, signal};
 
+use self::packets::Survey;
 use crate::output::print;
 use crate::super_cluster::{Installation, SuperCluster};
 
@@ -18,6 +25,8 @@ pub struct Options {
     #[arg(short = 'A', long, conflicts_with = "names")]
     all_namespaces: bool,
     #[command(flatten)]
+    packets: packets::Options,
+    #[command(flatten)]
     installation: Installation,
 }
 
@@ -27,11 +36,23 @@ struct Report {
     failures: usize,
 }
 
+/// What a check that has not failed has to say.
+enum Finding {
+    Sound(String),
+    /// It may be what the operator meant.
+    Doubtful(String),
+}
+
 impl Report {
     /// Returns whether the check passed.
     fn add(&mut self, check: &str, outcome: anyhow::Result<String>, fix: &str) -> anyhow::Result<bool> {
+        self.weigh(check, outcome.map(Finding::Sound), fix)
+    }
+
+    fn weigh(&mut self, check: &str, outcome: anyhow::Result<Finding>, fix: &str) -> anyhow::Result<bool> {
         match &outcome {
-            Ok(finding) => print(&format!("  ok    {check}: {finding}"))?,
+            Ok(Finding::Sound(finding)) => print(&format!("  ok    {check}: {finding}"))?,
+            Ok(Finding::Doubtful(finding)) => print(&format!("  warn  {check}: {finding}"))?,
             Err(fault) => print(&format!("  FAIL  {check}: {fault:#}\n        Fix: {fix}"))?,
         }
         self.failures += usize::from(outcome.is_err());
@@ -42,13 +63,30 @@ impl Report {
 pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()> {
     let mut tenants = if options.all_namespaces { cluster.tenants(None, None).await? } else { Vec::new() };
     for name in &options.names {
-        tenants.push(cluster.target(name)?.get().await?);
+        let vc = cluster.target(name)?.get().await?;
+        if tenants.iter().all(|other| other.metadata.uid != vc.metadata.uid) {
+            tenants.push(vc);
+        }
     }
     let (mut report, system) = (Report::default(), &options.installation.system_namespace);
     installation::check(cluster, system, &mut report).await?;
-    for vc in &tenants {
-        tenant::check(cluster, system, vc, &mut report).await?;
-    }
+
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut survey = Survey::new(cluster, system, options.packets);
+    let check_tenants = async {
+        for vc in &tenants {
+            if let Some(access) = tenant::check(cluster, system, vc, &mut report).await? {
+                survey.check(vc, access, &mut report).await?;
+            }
+        }
+        anyhow::Ok(())
+    };
+    let outcome = tokio::select! {
+        outcome = check_tenants => outcome,
+        _ = interrupt.recv() => Err(anyhow!("interrupted")),
+        _ = terminate.recv() => Err(anyhow!("interrupted")),
+    };
+    outcome.and(survey.finish().await)?;
     ensure!(report.failures == 0, "{} of the checks failed", report.failures);
     Ok(())
 }

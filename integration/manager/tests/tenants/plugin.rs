@@ -7,7 +7,7 @@ use std::process::Command;
 
 use manager_integration::{assert_contains, x509};
 use serde_json::{Value, json};
-use vc_harness::{Cluster, Run, Tenant, eventually};
+use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, Tenant, eventually, eventually_eq};
 
 const WHOSE: &str = "kubectl get namespace kube-system -o jsonpath={.metadata.uid}";
 
@@ -134,10 +134,14 @@ fn why_finds_the_copy_or_the_cause() {
 #[test]
 fn doctor_passes_a_sound_tenant_and_describe_shows_it() {
     let tenant = Tenant::shared("alpha");
-    let report = eventually("a clean report", || vc(&["doctor", "alpha"]).attempt());
-    for check in ["CRDs", "vc-manager", "control plane", "apiserver", "syncer", "DNS", "vn-agent", "kata-routes"] {
+    let report = eventually("a clean report", || vc(&["doctor", "alpha", "--no-probes"]).attempt());
+    let of_installation = ["CRDs", "vc-manager", "firewall", "RuntimeClasses"];
+    for check in
+        ["control plane", "apiserver", "syncer", "DNS", "vn-agent", "kata-routes"].iter().chain(&of_installation)
+    {
         assert_contains(&report, &format!("ok    {check}: "));
     }
+    assert_contains(&report, "warn  isolation: not tested");
     assert_contains(
         &vc(&["doctor", "--system-namespace=default"]).attempt().unwrap_err(),
         "FAIL  vc-syncer: it is not installed",
@@ -146,6 +150,31 @@ fn doctor_passes_a_sound_tenant_and_describe_shows_it() {
     let description = vc(&["describe", "alpha"]).succeeds();
     for words in [&tenant.root_namespace(), "v1.34.3", "SyncerAttached", "etcd-0", "RESOURCE"] {
         assert_contains(&description, words);
+    }
+}
+
+/// That it fails where tenants can reach each other is tested where the firewall is turned off.
+#[test]
+fn doctor_sends_packets_between_tenants_and_to_the_resolver_and_cleans_up() {
+    let tenants = [Tenant::shared("alpha"), Tenant::shared("beta")];
+    let report = eventually("a clean report", || vc(&["doctor", "alpha", "beta"]).attempt());
+    for words in [
+        "a kata pod of default/alpha",
+        "ok    isolation: no connection passes to or from a pod of the super cluster",
+        "ok    isolation: no connection passes to or from tenant default/alpha",
+        "ok    outside DNS: the resolver answers that outside.example exists",
+    ] {
+        assert_contains(&report, words);
+    }
+    // The lab's resolver fails on every other name.
+    let report = vc(&["doctor", "alpha", "--outside-name=unknown.example"]).attempt().unwrap_err();
+    assert_contains(&report, "FAIL  outside DNS: can't resolve unknown.example");
+
+    let system = Cluster::super_cluster().within(SYSTEM_NAMESPACE);
+    for (cluster, kind) in [(&*tenants[0], "namespaces"), (&*tenants[1], "namespaces"), (&system, "pods")] {
+        eventually_eq("the probes to go", "", || {
+            cluster.kubectl(&["get", kind, "-ltenancy.x-k8s.io/doctor", "-oname"])
+        });
     }
 }
 

@@ -9,7 +9,7 @@ use kube::{Api, Client, CustomResourceExt, ResourceExt};
 use serde_json::{Value, json};
 use vc_tenancy::{ClusterVersion, VirtualCluster};
 
-use super::Report;
+use super::{Report, classes, firewall};
 use crate::api::Explain;
 use crate::output::print;
 use crate::super_cluster::SuperCluster;
@@ -32,9 +32,13 @@ pub async fn check(cluster: &SuperCluster, system: &str, report: &mut Report) ->
     for name in ["vc-manager", "vc-syncer"] {
         report.add(name, deployment(client, system, name).await, &inspect(name))?;
     }
-    for (name, is_optional) in [("vn-agent", false), ("kata-routes", true)] {
-        report.add(name, daemon_set(client, system, name, is_optional).await, &inspect(name))?;
+    for name in ["vn-agent", "kata-routes"] {
+        report.add(name, daemon_set(client, system, name).await, &inspect(name))?;
     }
+    let fix = "mend what the message names. The chart's firewall.nodeSelector and tolerations place kata-routes, and \
+               kataRoutes.criSocket must be the nodes' runtime's";
+    report.weigh("firewall", firewall::check(client, system).await, fix)?;
+    report.weigh("RuntimeClasses", classes::check(client, system).await, classes::FIX)?;
     let fix = "install the chart with clusterVersion.enabled, or apply a ClusterVersion";
     report.add("ClusterVersions", cluster_versions(client).await, fix)?;
     let fix = "make a StorageClass the default, or name one in the chart's clusterVersion.etcd.storage.className";
@@ -69,13 +73,11 @@ async fn deployment(client: &Client, system: &str, name: &str) -> anyhow::Result
     all_ready(found.status.and_then(|status| status.ready_replicas).unwrap_or(0), wanted)
 }
 
-async fn daemon_set(client: &Client, system: &str, name: &str, is_optional: bool) -> anyhow::Result<String> {
+async fn daemon_set(client: &Client, system: &str, name: &str) -> anyhow::Result<String> {
     let found = Api::<DaemonSet>::namespaced(client.clone(), system).get_opt(name).await.explain("can't read it")?;
-    if found.is_none() && is_optional {
-        return Ok("not enabled".into());
-    }
     let status = found.context("it is not installed")?.status.unwrap_or_default();
     ensure!(status.desired_number_scheduled > 0, "its nodeSelector and tolerations fit no node");
+    ensure!(status.current_number_scheduled > 0, "it has no pods; `kubectl -n {system} describe ds {name}` tells why");
     all_ready(status.number_ready, status.desired_number_scheduled)
 }
 

@@ -1,10 +1,8 @@
 //! Checks each hop between a tenant's user and its pods.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Event, Node, Pod};
+use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
@@ -14,21 +12,28 @@ use vc_tenancy::{
     VN_AGENT_PORT, VirtualCluster, gate, keys, names, syncer_lease,
 };
 
-use super::Report;
+use super::{Report, firewall};
 use crate::access::Entrance;
-use crate::api::{Explain, is_ready};
+use crate::api::Explain;
 use crate::output::print;
 use crate::super_cluster::SuperCluster;
 use crate::wait::State;
 
 const CONTROL_PLANE: [&str; 5] = [ACCEPTED, ETCD_READY, API_SERVER_READY, CONTROLLER_MANAGER_READY, UP_TO_DATE];
 
+/// A way into a tenant.
+pub struct Access {
+    pub client: Client,
+    _entrance: Entrance,
+}
+
+/// Returns the way in, if the tenant can be given pods.
 pub async fn check(
     cluster: &SuperCluster,
     system: &str,
     vc: &VirtualCluster,
     report: &mut Report,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Option<Access>> {
     print(&format!("Tenant {}/{}", vc.namespace().unwrap_or_default(), vc.name_any()))?;
     let root = vc.cluster_key().unwrap_or("ROOT_NAMESPACE");
     let fix = match vc.phase() {
@@ -39,7 +44,7 @@ pub async fn check(
     };
     report.add("control plane", control_plane(vc), &fix)?;
     if !vc.is_served() {
-        return Ok(());
+        return Ok(None);
     }
     let reached = async {
         let entrance = Entrance::open(cluster, vc, 0).await?;
@@ -48,16 +53,17 @@ pub async fn check(
         anyhow::Ok((entrance, client, version))
     };
     let fix = format!("you need get on Secrets, list on EndpointSlices and pods/portforward in {root}");
-    let (_entrance, tenant) = match reached.await {
+    let (entrance, tenant) = match reached.await {
         Ok((entrance, client, version)) => {
             report.add("apiserver", Ok(format!("Kubernetes {version} answers")), "")?;
             (entrance, client)
         }
-        Err(error) => return report.add("apiserver", Err(error), &format!("if it is running, {fix}")).map(drop),
+        Err(error) => return report.add("apiserver", Err(error), &format!("if it is running, {fix}")).map(|_| None),
     };
 
     let logs = |name| format!("`kubectl -n {system} logs -l app.kubernetes.io/name={name}`");
-    report.add("syncer", syncer(cluster, system, vc, &tenant).await, &format!("see {}", logs("vc-syncer")))?;
+    let fix = format!("see {}", logs("vc-syncer"));
+    let is_synced = report.add("syncer", syncer(cluster, system, vc, &tenant).await, &fix)?;
     let fix = "`kubectl -n kube-system describe pods -l k8s-app=kube-dns` in the tenant tells why; the chart's \
                syncer.dns sets the image";
     report.add("DNS", dns(cluster, vc).await, fix)?;
@@ -65,7 +71,8 @@ pub async fn check(
         format!("let the tenant's apiserver reach port {VN_AGENT_PORT} of that node, and see {}", logs("vn-agent"));
     report.add("vn-agent", vn_agent(&tenant).await, &fix)?;
     let fix = format!("run `kata-routes status` in that node's kata-routes pod, and see {}", logs("kata-routes"));
-    report.add("kata-routes", kata_routes(cluster, system, vc).await, &fix).map(drop)
+    report.add("kata-routes", kata_routes(cluster, system, vc).await, &fix)?;
+    Ok(is_synced.then_some(Access { client: tenant, _entrance: entrance }))
 }
 
 fn control_plane(vc: &VirtualCluster) -> anyhow::Result<String> {
@@ -117,32 +124,29 @@ async fn vn_agent(tenant: &Client) -> anyhow::Result<String> {
 }
 
 async fn kata_routes(cluster: &SuperCluster, system: &str, vc: &VirtualCluster) -> anyhow::Result<String> {
-    let (client, all) = (&cluster.client, ListParams::default());
-    let of_tenant = all.clone().labels(&format!("{}={}", keys::CLUSTER, vc.cluster_key().unwrap_or_default()));
+    let client = &cluster.client;
+    let of_tenant =
+        ListParams::default().labels(&format!("{}={}", keys::CLUSTER, vc.cluster_key().unwrap_or_default()));
+    let unfinished = of_tenant.fields("status.phase!=Succeeded,status.phase!=Failed");
     let mut pods =
-        Api::<Pod>::all(client.clone()).list(&of_tenant).await.explain("can't list the tenant's pods")?.items;
-    let gate_of = |pod: &Pod| {
-        let containers = pod.status.as_ref()?.init_container_statuses.as_ref()?;
-        containers.iter().find(|container| container.name == gate::CONTAINER)?.state.clone()
-    };
-    pods.retain(|pod| gate_of(pod).is_some());
+        Api::<Pod>::all(client.clone()).list(&unfinished).await.explain("can't list the tenant's pods")?.items;
+    pods.retain(|pod| {
+        let mut containers = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
+        containers.any(|container| container.name == gate::CONTAINER)
+    });
     if pods.is_empty() {
-        return Ok("the tenant has no Kata pod".into());
+        return Ok("no pod of the tenant has the start gate".into());
     }
 
-    let node = |pod: &Pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
-    let daemons = all.clone().labels("app.kubernetes.io/name=kata-routes");
-    let daemons = Api::<Pod>::namespaced(client.clone(), system).list(&daemons).await.explain("can't list its pods")?;
-    let served: BTreeSet<_> = daemons.iter().filter(|pod| is_ready(pod)).map(node).collect();
-    let failures = all.fields(&format!("reason={}", gate::FAILURE));
-    let failures = Api::<Event>::all(client.clone()).list(&failures).await.explain("can't list events")?;
+    let daemons = firewall::ready_daemons(client, system).await?;
+    let failures = firewall::events(client, gate::FAILURE).await?;
     for pod in &pods {
-        let (name, node) = (pod.name_any(), node(pod));
-        ensure!(served.contains(&node), "pod {name} is on {node}, where kata-routes is not ready");
+        let (name, node) = (pod.name_any(), firewall::node_of(pod));
+        ensure!(daemons.contains_key(&node), "pod {name} is on {node}, where kata-routes is not ready");
         let failure = failures.iter().find(|event| event.involved_object.uid == pod.metadata.uid);
-        if let Some(failure) = failure.filter(|_| gate_of(pod).is_some_and(|gate| gate.running.is_some())) {
+        if let Some(failure) = failure.filter(|_| firewall::waits_at_gate(pod)) {
             bail!("pod {name} on {node} waits for its routes: {}", failure.message.as_deref().unwrap_or_default());
         }
     }
-    Ok(format!("it is ready on the node of each Kata pod ({})", pods.len()))
+    Ok(format!("it is ready on the node of each pod with the start gate ({})", pods.len()))
 }
