@@ -28,7 +28,7 @@ use vn_agent_protocol::names::PodNames;
 use vn_agent_protocol::route::{Dialect, PodRequest, Report};
 
 use crate::options::{Kubelet, Options, UpstreamKind};
-use crate::tls::{TlsStream, UpstreamSide};
+use crate::tls::{PinsOrAuthorities, TlsStream, UpstreamSide};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// For everything but logs, whose headers may wait for the first line.
@@ -67,6 +67,13 @@ impl Upstream {
         let server_name = config.tls_server_name.clone().unwrap_or(host.clone());
         let mut tls = config.rustls_client_config().context("can't set up TLS to the upstream")?;
         tls.alpn_protocols.clear();
+        if let (Dialect::Kubelet, Some(file), Some(certificates)) =
+            (dialect, &options.kubelet.certificate_authority, &config.root_cert)
+        {
+            let verifier =
+                PinsOrAuthorities::new(certificates).with_context(|| format!("can't use {}", file.display()))?;
+            tls.dangerous().set_certificate_verifier(Arc::new(verifier));
+        }
         Ok(Self {
             dialect,
             host,

@@ -53,8 +53,18 @@ impl Authority {
 
     /// Good for a client, and for a server on loopback.
     pub fn issue(&self, common_name: &str) -> Identity {
+        self.sign(common_name, CertificateParams::new(["127.0.0.1".to_owned()]).expect("an address"))
+    }
+
+    /// For this host name or address only.
+    pub fn issue_expired(&self, host: &str) -> Identity {
+        let mut params = CertificateParams::new([host.to_owned()]).expect("a host");
+        params.not_after = rcgen::date_time_ymd(2020, 1, 1);
+        self.sign(host, params)
+    }
+
+    fn sign(&self, common_name: &str, mut params: CertificateParams) -> Identity {
         let key = key();
-        let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).expect("an address");
         params.distinguished_name.push(DnType::CommonName, common_name);
         Identity {
             certificate: params.signed_by(&key, &self.0).expect("a certificate").pem(),

@@ -1,11 +1,13 @@
 //! TLS towards tenants and towards the upstream.
 
+mod kubelet;
 mod stream;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
+pub use kubelet::PinsOrAuthorities;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, UnixTime};
@@ -13,7 +15,7 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
-pub use stream::{ClientSide, Side, TlsStream, UpstreamSide};
+pub use stream::{ClientSide, TlsStream, UpstreamSide};
 use vc_tenancy::Pin;
 
 use crate::certificate::Current;

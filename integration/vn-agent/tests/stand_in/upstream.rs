@@ -1,7 +1,7 @@
 use std::io::Read;
 
 use vc_harness::eventually_eq;
-use vn_agent_integration::{Agent, Authority, World};
+use vn_agent_integration::{Agent, Authority, Identity, StandInKubelet, World};
 
 use crate::{failure, setup};
 
@@ -100,4 +100,21 @@ fn the_kubelet_is_verified_unless_the_operator_says_otherwise() {
     assert_eq!(outcome(&[&format!("--kubelet-certificate-authority={}", other_ca.display())]), (502, 0));
     assert_eq!(outcome(&["--kubelet-server-name=another"]), (502, 0));
     assert_eq!(outcome(&["--kubelet-server-name=another", "--kubelet-insecure-tls"]), (200, 1));
+}
+
+/// kubeadm's kubelets write their certificate and its CA to one file, and never renew either.
+#[test]
+fn the_kubelets_own_certificate_is_a_pin_that_outlasts_its_dates() {
+    let (world, guest, authority) = (World::shared(), World::shared().guest("pinned"), Authority::generate());
+    let (own, file) = (authority.issue_expired("node-name"), world.folder().join("kubelet.crt"));
+    std::fs::write(&file, format!("{}{}", own.certificate, authority.pem())).unwrap();
+    let outcome = |shown: &Identity| {
+        let kubelet = StandInKubelet::start(shown);
+        let port = format!("--kubelet-port={}", kubelet.address.port());
+        let agent = Agent::start(world, &[&port, &format!("--kubelet-certificate-authority={}", file.display())]);
+        (agent.caller(&guest).get("/pods").unwrap().status, kubelet.requests().len())
+    };
+    assert_eq!(outcome(&own), (200, 1));
+    assert_eq!(outcome(&authority.issue("current")), (200, 1));
+    assert_eq!(outcome(&authority.issue_expired("127.0.0.1")), (502, 0));
 }
