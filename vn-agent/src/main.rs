@@ -6,6 +6,7 @@ mod bucket;
 mod certificate;
 mod connection;
 mod directory;
+mod guest;
 mod kernel;
 mod listener;
 mod logs;

@@ -43,6 +43,9 @@ pub struct Options {
     pub upstream: UpstreamKind,
     #[command(flatten)]
     pub kubelet: Kubelet,
+    /// The --forward-socket of this node's kata-routes, through which ports are forwarded into Kata guests
+    #[arg(long, value_name = "PATH")]
+    pub kata_routes_socket: Option<PathBuf>,
 
     #[command(flatten)]
     pub limits: Limits,
@@ -93,7 +96,7 @@ pub struct Kubelet {
     /// The name that the kubelet's certificate must have [default: its address]
     #[arg(id = "kubelet-server-name", long, value_name = "NAME")]
     pub server_name: Option<String>,
-    /// The CA of the kubelet's certificate [default: the super apiserver's]
+    /// The CA of the kubelet's certificate, or that certificate itself, whatever its dates and names [default: the super apiserver's]
     #[arg(id = "kubelet-certificate-authority", long, value_name = "FILE")]
     pub certificate_authority: Option<PathBuf>,
     /// Do not verify the kubelet's certificate

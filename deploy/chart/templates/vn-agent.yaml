@@ -68,6 +68,9 @@ spec:
             {{- else if ne $agent.kubelet.verify "address" }}
             {{- fail "vnAgent.kubelet.verify must be address or nodeName" }}
             {{- end }}
+            {{- if .Values.kataRoutes.enabled }}
+            - --kata-routes-socket=/run/kata-routes-forward/forward.sock
+            {{- end }}
             - --max-sessions={{ int $agent.limits.sessions }}
             - --max-sessions-per-second={{ int $agent.limits.sessionsPerSecond }}
             - --max-mib-per-second={{ int $agent.limits.mibPerSecond }}
@@ -105,6 +108,9 @@ spec:
             {{- include "vc.restricted" . | nindent 12 }}
           volumeMounts:
             - {name: run, mountPath: /run/vn-agent}
+            {{- if .Values.kataRoutes.enabled }}
+            - {name: kata-routes, mountPath: /run/kata-routes-forward, readOnly: true}
+            {{- end }}
             {{- if $agent.kubelet.caFile }}
             - {name: kubelet-ca, mountPath: /etc/kubelet-ca.crt, readOnly: true}
             {{- end }}
@@ -113,6 +119,10 @@ spec:
             {{- end }}
       volumes:
         - {name: run, emptyDir: {}}
+        {{- if .Values.kataRoutes.enabled }}
+        # The folder, because a daemon that restarts makes a new socket. Its debugging socket is elsewhere.
+        - {name: kata-routes, hostPath: {path: /run/kata-routes-forward, type: DirectoryOrCreate}}
+        {{- end }}
         {{- with $agent.kubelet.caFile }}
         - {name: kubelet-ca, hostPath: {path: {{ quote . }}, type: File}}
         {{- end }}

@@ -124,7 +124,7 @@ impl Kubectl {
         assert_eq!(session.end().0, Some(5));
     }
 
-    fn check_port_forward(&self) {
+    pub fn check_port_forward(&self) {
         let script = format!("exec {} --namespace {} port-forward pod/p :8080", self.program, self.namespace);
         let mut forwarder = Running::start(&mut self.script(&script));
         let line = forwarder.expect("from 127.0.0.1:");

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, StreamExt};
+use kata_routes_kernel::probe;
 use kata_routes_table::{Destination, Malformed, Route};
 use tokio::sync::Mutex;
 use tonic::{Request, Response, Status, Streaming};
 use vc_proto::guest_server::Guest;
 use vc_proto::{
-    Ack, Change, ClaimReply, ClaimRequest, Holding, InspectRequest, ProbeReply, ProbeRequest, ScanRequest, change,
-    holding,
+    Ack, Capability, Change, ClaimReply, ClaimRequest, Holding, InspectRequest, ProbeReply, ProbeRequest, ScanRequest,
+    change, holding,
 };
 
 use crate::identity::Identity;
 use crate::ip_routes::IpRoutes;
-use crate::probe::probe;
 use crate::router::{Changes, Router};
 
 /// Far more than a Kubernetes cluster can have, so reaching it means that the node has gone wrong.
@@ -33,11 +33,11 @@ impl Guest for Service {
     type InspectStream = BoxStream<'static, Result<Holding, Status>>;
 
     async fn claim(&self, request: Request<ClaimRequest>) -> Reply<ClaimReply> {
-        let offered = request.into_inner().sandbox_id;
+        let ClaimRequest { sandbox_id: offered, capabilities } = request.into_inner();
         if self.identity.sandbox(&offered).map_err(internal)? != offered {
             return Err(Status::failed_precondition("this guest belongs to another sandbox"));
         }
-        Ok(Response::new(ClaimReply {}))
+        Ok(Response::new(ClaimReply { capabilities: capabilities & Capability::all_bits() }))
     }
 
     async fn apply(&self, request: Request<Streaming<Change>>) -> Reply<Ack> {
@@ -80,7 +80,7 @@ impl Guest for Service {
             return Err(Status::invalid_argument("a probe needs a protocol and a port"));
         };
         let ip_route = self.ip_routes.describe(target.address).await.unwrap_or_default();
-        Ok(Response::new(ProbeReply { outcome: probe(target).await.into(), ip_route }))
+        Ok(Response::new(ProbeReply { outcome: probe(None, target).await.into(), ip_route }))
     }
 }
 

@@ -10,6 +10,7 @@ mod session;
 mod shim;
 mod status;
 mod tls;
+pub mod tunnel;
 
 use std::collections::HashMap;
 use std::path::PathBuf;

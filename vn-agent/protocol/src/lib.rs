@@ -37,6 +37,12 @@ pub enum Violation {
     OverLimit { what: &'static str, limit: usize },
 }
 
+impl From<kata_routes_forward::Malformed> for Violation {
+    fn from(kata_routes_forward::Malformed(what): kata_routes_forward::Malformed) -> Self {
+        Self::Malformed(what)
+    }
+}
+
 fn within(limit: usize, what: &'static str, size: usize) -> Result<(), Violation> {
     if size > limit { Err(Violation::OverLimit { what, limit }) } else { Ok(()) }
 }

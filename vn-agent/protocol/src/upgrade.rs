@@ -8,7 +8,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use crate::Refusal;
-use crate::conversation::{ChannelBridge, Conversation, Purpose, SpdyRelay, Tunnel, WebSocketRelay};
+use crate::conversation::{
+    ChannelBridge, Conversation, GuestChannels, GuestSpdy, Purpose, SpdyRelay, Tunnel, WebSocketRelay,
+};
 use crate::route::{Action, Streams};
 
 const STREAM_PROTOCOL: HeaderName = HeaderName::from_static("x-stream-protocol-version");
@@ -124,6 +126,26 @@ impl Upgrade {
             Self::Bridge { key, streams } => (Some(key), V5, Box::new(ChannelBridge::new(*streams))),
             Self::Tunnel { key } => (Some(key), TUNNEL, Box::new(Tunnel::default())),
         };
+        Agreement::new(key, subprotocol, conversation)
+    }
+
+    /// For port forwarding into a Kata guest, where the agent answers in the runtime's place.
+    pub fn agree_for_guest(&self, ports: &[u16]) -> Result<Agreement, Refusal> {
+        let agreement = match self {
+            Self::Spdy { .. } => Agreement::new(None, PORT_FORWARD, Box::new(GuestSpdy::default())),
+            Self::Tunnel { key } => Agreement::new(Some(key), TUNNEL, Box::new(Tunnel::around(GuestSpdy::default()))),
+            Self::WebSocket { key, offers } if !ports.is_empty() => {
+                let chosen = offers.first().copied().unwrap_or_default();
+                Agreement::new(Some(key), chosen, Box::new(GuestChannels::new(ports, chosen.contains("base64"))))
+            }
+            Self::WebSocket { .. } | Self::Bridge { .. } => None,
+        };
+        agreement.ok_or_else(|| Refusal::bad_request("query parameter \"port\" is required"))
+    }
+}
+
+impl Agreement {
+    fn new(key: Option<&HeaderValue>, subprotocol: &'static str, conversation: Box<dyn Conversation>) -> Option<Self> {
         let (transport, header) = key.map_or((SPDY, STREAM_PROTOCOL), |_| (WEBSOCKET, SEC_WEBSOCKET_PROTOCOL));
         let mut headers = upgrade_headers(transport);
         if let Some(key) = key {
@@ -132,7 +154,7 @@ impl Upgrade {
         if !subprotocol.is_empty() {
             headers.insert(header, HeaderValue::from_static(subprotocol));
         }
-        Some(Agreement { headers, conversation, protocol: [transport, subprotocol].join(" ").trim_end().to_owned() })
+        Some(Self { headers, conversation, protocol: [transport, subprotocol].join(" ").trim_end().to_owned() })
     }
 }
 

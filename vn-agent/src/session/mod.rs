@@ -1,6 +1,7 @@
 //! exec, attach and port-forward: the upgrade on both sides, and then the relay.
 
 mod lanes;
+mod pod_side;
 mod recording;
 mod relay;
 
@@ -13,16 +14,17 @@ use tokio::time::timeout;
 use vn_agent_protocol::Refusal;
 use vn_agent_protocol::conversation::Transcript;
 use vn_agent_protocol::names::PodNames;
-use vn_agent_protocol::route::PodRequest;
+use vn_agent_protocol::route::{Action, PodRequest};
 use vn_agent_protocol::upgrade::{Agreement, Upgrade};
 
+use self::pod_side::PodSide;
 use self::recording::Recording;
 use self::relay::{Relay, Session};
-use crate::Agent;
 use crate::api::Body;
 use crate::audit::Record;
-use crate::tls::{TlsStream, UpstreamSide};
+use crate::tls::TlsStream;
 use crate::upstream::{self, ANSWER_TIMEOUT, unreachable};
+use crate::{Agent, guest};
 
 pub async fn open(
     agent: &Arc<Agent>,
@@ -60,12 +62,17 @@ async fn upgrade_upstream(
     wanted: &PodRequest,
     names: &PodNames,
     upgrade: &Upgrade,
-) -> Result<(Agreement, TlsStream<UpstreamSide>), Refusal> {
+) -> Result<(Agreement, PodSide), Refusal> {
+    if let (Action::PortForward { ports }, Some(daemon)) = (&wanted.action, &agent.options.kata_routes_socket)
+        && let Some(guest) = guest::connect(daemon, names).await?
+    {
+        return Ok((upgrade.agree_for_guest(ports)?, PodSide::Guest(guest)));
+    }
     let (method, headers) = upgrade.upstream_request();
     let response = agent.upstream.ask_for_pod(method, wanted, names, headers).await?;
     let Some(agreement) = upgrade.agree(&wanted.action, response.status(), response.headers()) else {
         return Err(upstream::refusal(response, names).await);
     };
     let upgraded = hyper::upgrade::on(response).await.map_err(unreachable)?;
-    Ok((agreement, TlsStream::from_upgraded(upgraded).map_err(unreachable)?))
+    Ok((agreement, PodSide::Kubelet(TlsStream::from_upgraded(upgraded).map_err(unreachable)?)))
 }

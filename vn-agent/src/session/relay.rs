@@ -16,9 +16,10 @@ use vn_agent_protocol::Violation;
 use vn_agent_protocol::conversation::{Conclusion, Conversation, Output, Transcript};
 
 use super::lanes::Lane;
+use super::pod_side::PodSide;
 use super::recording::Recording;
 use crate::audit::{End, Record};
-use crate::tls::{ClientSide, Side, TlsStream, UpstreamSide};
+use crate::tls::{ClientSide, TlsStream};
 
 /// More than one read leaves waiting. Up to this, a client that reads nothing is still read, for its pings and its stdin.
 const USUAL_BACKLOG: usize = 256 * 1024;
@@ -43,7 +44,7 @@ thread_local! {
 
 pub struct Session {
     pub client: TlsStream<ClientSide>,
-    pub upstream: TlsStream<UpstreamSide>,
+    pub upstream: PodSide,
     pub relay: Box<Relay>,
 }
 
@@ -188,16 +189,25 @@ impl Session {
             let Self { client, upstream, relay } = session;
             let Relay { conversation, transcript, .. } = &mut **relay;
             if client.backlog() == 0 {
-                let lost = || Stop::Interrupted(End::UpstreamLost, "the connection to the kubelet was lost".into());
-                receive(upstream, cx, &mut from_pod, lost, |bytes| conversation.upstream_sent(bytes, out, transcript))?;
+                let loss = upstream.loss();
+                let lost = || Stop::Interrupted(End::UpstreamLost, loss.into());
+                receive(
+                    |sink| upstream.poll_receive(cx, sink),
+                    &mut from_pod,
+                    lost,
+                    |bytes| conversation.upstream_sent(bytes, out, transcript),
+                )?;
             } else {
                 conversation.output_stalled();
             }
             if upstream.backlog() == 0 && client.backlog() < USUAL_BACKLOG && conversation.is_listening() {
                 let closed = || Stop::ClientClosed;
-                receive(client, cx, &mut from_client, closed, |bytes| {
-                    conversation.client_sent(bytes, out, transcript)
-                })?;
+                receive(
+                    |sink| client.poll_receive(cx, sink),
+                    &mut from_client,
+                    closed,
+                    |bytes| conversation.client_sent(bytes, out, transcript),
+                )?;
             }
             if conversation.client_closed() { Err(Stop::ClientClosed) } else { Ok(()) }
         });
@@ -279,12 +289,7 @@ impl Session {
     async fn end_by_client(mut self) {
         self.conclude(End::ClientClosed, "the client closed the session").await;
         let Self { mut client, mut upstream, relay: _relay } = self;
-        let upstream_closed = async {
-            upstream.shutdown().await?;
-            // Closing with unread bytes would reset the connection, and lose the end of the client's input.
-            tokio::io::copy(&mut upstream.socket, &mut tokio::io::sink()).await
-        };
-        let _ = timeout(GRACE, async { tokio::join!(client.shutdown(), upstream_closed) }).await;
+        let _ = timeout(GRACE, async { tokio::join!(client.shutdown(), upstream.finish()) }).await;
     }
 
     /// The connection stays open, and is read, until the client closes it. An apiserver closes towards its own client as
@@ -306,16 +311,15 @@ impl Session {
     }
 }
 
-/// Reads `side` once into `each`, and adds the bytes to `count`.
-fn receive<C: Side>(
-    side: &mut TlsStream<C>,
-    cx: &mut Context,
+/// Reads a side once into `each`, and adds the bytes to `count`.
+fn receive(
+    read: impl FnOnce(&mut dyn FnMut(&[u8])) -> Poll<io::Result<bool>>,
     count: &mut Option<usize>,
     ended: impl FnOnce() -> Stop,
     mut each: impl FnMut(&[u8]) -> Result<(), Violation>,
 ) -> Result<(), Stop> {
     let (mut bytes, mut verdict) = (0, Ok(()));
-    let received = side.poll_receive(cx, |plaintext| {
+    let received = read(&mut |plaintext| {
         bytes += plaintext.len();
         if verdict.is_ok() {
             verdict = each(plaintext);

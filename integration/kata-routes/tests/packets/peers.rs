@@ -106,7 +106,7 @@ impl guest_server::Guest for Vice {
     type InspectStream = BoxStream<'static, Result<Holding>>;
 
     async fn claim(&self, _: Request<ClaimRequest>) -> Result<Response<ClaimReply>> {
-        Ok(ClaimReply {}.into())
+        Ok(ClaimReply::default().into())
     }
 
     async fn apply(&self, request: Request<Streaming<Change>>) -> Result<Response<Ack>> {

@@ -1,6 +1,7 @@
 //! The agent as a process, between a raw client and a stand-in kubelet, with a real apiserver for its super cluster.
 
 mod access;
+mod guests;
 mod lifecycle;
 mod limits;
 mod records;

@@ -1,6 +1,7 @@
 //! Real clients, through real tenant apiservers and the chart's agents, to real containers.
 
 mod clients;
+mod guests;
 mod reports;
 
 use vc_harness::{Namespace, Tenant, lab};

@@ -28,10 +28,11 @@ impl Report for Vec<GuestStatus> {
                 guest.state.name().to_owned(),
                 format!("{}/{}", or_dash(guest.generation), guest.wanted_generation),
                 format!("{:.1}s", guest.lag_seconds),
+                or_dash(Some(guest.capabilities.join(",")).filter(|all| !all.is_empty())),
                 or_dash(guest.last_error.as_ref()),
             ]
         });
-        table(["NODE", "TENANT", "NAMESPACE", "POD", "STATE", "GENERATION", "LAG", "LAST ERROR"], rows)
+        table(["NODE", "TENANT", "NAMESPACE", "POD", "STATE", "GENERATION", "LAG", "CAPABILITIES", "LAST ERROR"], rows)
     }
 }
 

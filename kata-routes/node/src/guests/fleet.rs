@@ -53,6 +53,15 @@ impl Fleet {
         self.members().values().filter_map(|member| Some(member.session.as_ref()?.0.clone())).collect()
     }
 
+    /// A pod that is a guest, whether or not it has a sandbox yet.
+    pub fn pod(&self, uid: &str) -> Option<Pod> {
+        self.members().values().find(|member| member.pod.uid == uid).map(|member| member.pod.clone())
+    }
+
+    pub fn guest(&self, uid: &str) -> Option<Arc<Guest>> {
+        Some(self.members().values().find(|member| member.pod.uid == uid)?.session.as_ref()?.0.clone())
+    }
+
     pub fn set_pod(&self, key: Key, pod: Option<core::Pod>) {
         let pod = pod.and_then(|pod| self.read(key.clone(), &pod));
         let mut members = self.members();

@@ -16,8 +16,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::body::Body;
 use vc_proto::guest_client::GuestClient;
 use vc_proto::{
-    Ack, Change, ClaimRequest, InspectRequest, MAX_MESSAGE_BYTES, ProbeReply, ProbeRequest, ScanRequest, change,
-    holding,
+    Ack, Capability, Change, ClaimRequest, InspectRequest, MAX_MESSAGE_BYTES, ProbeReply, ProbeRequest, ScanRequest,
+    change, holding,
 };
 
 use super::shim::Shim;
@@ -85,7 +85,11 @@ pub fn explain(status: tonic::Status) -> anyhow::Error {
 }
 
 #[derive(Clone)]
-pub struct GuestDaemon(Channel);
+pub struct GuestDaemon {
+    channel: Channel,
+    /// The bits that both sides have.
+    capabilities: u32,
+}
 
 impl GuestDaemon {
     /// The shim vouches for the address. The first certificate seen there is pinned, and the guest is tied to the sandbox.
@@ -95,20 +99,25 @@ impl GuestDaemon {
         sandbox: &str,
         pin: &OnceLock<Certificate>,
     ) -> anyhow::Result<Self> {
-        let (stream, certificate) = credentials.connect(shim.dial().await?).await?;
+        let (stream, certificate) = credentials.connect(shim.dial().await?, b"h2").await?;
         ensure!(pin.get().is_none_or(|pinned| *pinned == certificate), "the guest's identity has changed");
-        let daemon = Self(Channel::open(stream).await.context("the guest hung up (does it trust this node's CA?)")?);
-        let claim = daemon.client().claim(ClaimRequest { sandbox_id: sandbox.to_owned() }).await;
-        claim.map_err(|status| match status.code() {
+        let channel = Channel::open(stream).await.context("the guest hung up (does it trust this node's CA?)")?;
+        let daemon = Self { channel, capabilities: 0 };
+        let claim = ClaimRequest { sandbox_id: sandbox.to_owned(), capabilities: Capability::all_bits() };
+        let reply = daemon.client().claim(claim).await.map_err(|status| match status.code() {
             tonic::Code::FailedPrecondition => explain(status),
             _ => explain(status).context("the guest did not accept this node (does it trust the node's CA?)"),
         })?;
         pin.get_or_init(|| certificate);
-        Ok(daemon)
+        Ok(Self { capabilities: reply.into_inner().capabilities, ..daemon })
+    }
+
+    pub fn can(&self, capability: Capability) -> bool {
+        capability.is_in(self.capabilities)
     }
 
     pub async fn closed(&self) {
-        self.0.closed.cancelled().await;
+        self.channel.closed.cancelled().await;
     }
 
     /// Routes are encoded as the guest reads them, so a slow one holds no copy of its table.
@@ -144,7 +153,7 @@ impl GuestDaemon {
     }
 
     fn client(&self) -> GuestClient<Channel> {
-        GuestClient::with_origin(self.0.clone(), origin()).max_decoding_message_size(MAX_SMALL_BYTES as usize)
+        GuestClient::with_origin(self.channel.clone(), origin()).max_decoding_message_size(MAX_SMALL_BYTES as usize)
     }
 }
 

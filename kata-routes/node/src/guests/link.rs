@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, ensure};
 use http::Method;
 use kata_routes_table::{Frontend, Installed, Route, Table};
 use serde::{Deserialize, Serialize};
-use vc_proto::{Ack, ProbeReply};
+use vc_proto::{Ack, Capability, ProbeReply};
 
 use super::grpc::GuestDaemon;
 use super::shim::{MAX_BODY_BYTES, Shim};
@@ -46,6 +46,10 @@ impl Link {
 
     pub fn takes_deltas(&self) -> bool {
         matches!(self, Self::Daemon(_))
+    }
+
+    pub fn can(&self, capability: Capability) -> bool {
+        matches!(self, Self::Daemon(daemon) if daemon.can(capability))
     }
 
     pub async fn closed(&self) {

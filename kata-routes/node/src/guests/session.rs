@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use vc_proto::Ack;
 
@@ -25,6 +25,8 @@ const REPEAT_EVENT: Duration = Duration::from_mins(10);
 const NEW_EVENT: Duration = Duration::from_secs(30);
 /// A connection that lasts this long counts as a recovery. A guest can't earn quick retries by hanging up after each.
 const STABLE: Duration = Duration::from_secs(2);
+/// A guest turns connections away when eight are open or in their handshake.
+const MAX_HANDSHAKES: usize = 4;
 
 pub struct Guest {
     pub pod: Pod,
@@ -32,7 +34,9 @@ pub struct Guest {
     /// Or why the container runtime could not name it.
     pub sandbox: Result<String, String>,
     pub found: Instant,
-    pin: OnceLock<Certificate>,
+    pub(super) pin: OnceLock<Certificate>,
+    /// For port-forward sessions.
+    pub(super) handshakes: Semaphore,
     state: Mutex<State>,
 }
 
@@ -51,7 +55,8 @@ pub struct State {
 
 impl Guest {
     pub fn new(pod: Pod, scope: Scope, sandbox: Result<String, String>) -> Self {
-        Self { pod, scope, sandbox, found: Instant::now(), pin: OnceLock::new(), state: Mutex::default() }
+        let (pin, handshakes) = (OnceLock::new(), Semaphore::new(MAX_HANDSHAKES));
+        Self { pod, scope, sandbox, found: Instant::now(), pin, handshakes, state: Mutex::default() }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {

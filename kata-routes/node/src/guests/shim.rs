@@ -1,6 +1,7 @@
 //! A Kata shim's monitor socket, and the way from there into its guest.
 
-use std::path::PathBuf;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -50,7 +51,7 @@ impl Shim {
     pub async fn dial(&self) -> anyhow::Result<Either<VsockStream, UnixStream>> {
         let stream = match self.request(Method::GET, "/agent-url", String::new()).await?.parse()? {
             Address::Vsock(cid) => VsockStream::connect(VsockAddr::new(cid, VSOCK_PORT)).await.map(Either::Left),
-            Address::Hybrid(path) => hybrid(path).await.map(Either::Right),
+            Address::Hybrid(path) => hybrid(reach_hypervisor(&path).await?).await.map(Either::Right),
         };
         stream.context("can't reach kata-routes-guest (is it in the guest image?)")
     }
@@ -80,8 +81,18 @@ impl FromStr for Address {
     }
 }
 
-async fn hybrid(path: PathBuf) -> std::io::Result<UnixStream> {
-    let mut stream = UnixStream::connect(path).await?;
+/// A failure here says nothing about the guest's image.
+async fn reach_hypervisor(socket: &Path) -> anyhow::Result<UnixStream> {
+    UnixStream::connect(socket).await.map_err(|error| {
+        let hint = match error.kind() {
+            ErrorKind::NotFound => " (is its folder mounted into the kata-routes pod?)",
+            _ => "",
+        };
+        anyhow!("can't reach the hypervisor's socket {}{hint}: {error}", socket.display())
+    })
+}
+
+async fn hybrid(mut stream: UnixStream) -> std::io::Result<UnixStream> {
     stream.write_all(format!("CONNECT {VSOCK_PORT}\n").as_bytes()).await?;
     // Byte by byte, since what follows the line is the guest's.
     let mut greeting = Vec::new();
@@ -107,6 +118,12 @@ mod tests {
             assert!(url.parse::<Address>().unwrap_err().to_string().contains("no address"), "{url}");
         }
         assert!("remote:///run/peer".parse::<Address>().unwrap_err().to_string().contains("iptables driver"));
+    }
+
+    #[tokio::test]
+    async fn a_missing_hypervisor_socket_is_not_blamed_on_the_image() {
+        let error = reach_hypervisor(Path::new("/nonexistent/clh.sock")).await.unwrap_err().to_string();
+        assert!(error.contains("/nonexistent/clh.sock (is its folder mounted"), "{error}");
     }
 
     proptest! {

@@ -1,8 +1,9 @@
 //! How a guest is doing, for `kata-routes status` and the metrics.
 
 use serde::{Deserialize, Serialize};
+use vc_proto::Capability;
 
-use super::{Driver, Guest, Node};
+use super::{Driver, Guest, Link, Node};
 use crate::routing::Scope;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +38,9 @@ pub struct GuestStatus {
     pub pod: String,
     pub sandbox: Option<String>,
     pub driver: Driver,
+    /// What node and guest have agreed on. None while the guest is not connected.
+    #[serde(default)]
+    pub capabilities: Vec<String>,
     pub state: Health,
     pub generation: Option<u64>,
     pub wanted_generation: u64,
@@ -66,6 +70,7 @@ pub fn status_of(node: &Node, guest: &Guest) -> GuestStatus {
         pod: guest.pod.key.name.to_string(),
         sandbox: guest.sandbox.clone().ok(),
         driver: guest.pod.driver,
+        capabilities: state.link.as_ref().map(capabilities).unwrap_or_default(),
         state: match (&state.link, &state.last_error, stale_since) {
             (None, Some(_), _) => Health::Failing,
             (Some(_), _, None) => Health::Synced,
@@ -79,4 +84,9 @@ pub fn status_of(node: &Node, guest: &Guest) -> GuestStatus {
         scan_seconds: state.scan.map(|time| time.as_secs_f64()),
         last_error: no_room.filter(|_| state.link.is_some()).or(state.last_error),
     }
+}
+
+fn capabilities(link: &Link) -> Vec<String> {
+    let agreed = Capability::ALL.into_iter().filter(|capability| link.can(*capability)).map(Capability::name);
+    ["routes"].into_iter().chain(agreed).map(str::to_owned).collect()
 }

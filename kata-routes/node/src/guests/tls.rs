@@ -20,18 +20,22 @@ pub type Certificate = CertificateDer<'static>;
 pub struct Credentials(PathBuf);
 
 impl Credentials {
-    pub fn open(folder: PathBuf) -> anyhow::Result<Self> {
-        let credentials = Self(folder);
-        credentials.configure()?;
-        Ok(credentials)
+    pub fn new(folder: PathBuf) -> Self {
+        Self(folder)
+    }
+
+    pub fn check(&self) -> anyhow::Result<()> {
+        self.configure().map(drop)
     }
 
     /// Also returns the certificate whose key the guest has proved to hold. The caller decides whether it is the right one.
-    pub async fn connect<S>(&self, stream: S) -> anyhow::Result<(TlsStream<S>, Certificate)>
+    pub async fn connect<S>(&self, stream: S, protocol: &[u8]) -> anyhow::Result<(TlsStream<S>, Certificate)>
     where
         S: AsyncRead + AsyncWrite + Unpin,
     {
-        let connector = TlsConnector::from(Arc::new(self.configure()?));
+        let mut config = self.configure()?;
+        config.alpn_protocols = vec![protocol.to_vec()];
+        let connector = TlsConnector::from(Arc::new(config));
         let handshake = connector.connect(ServerName::try_from("kata-routes-guest")?, stream);
         let stream = handshake.await.context("TLS with the guest failed")?;
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned();
@@ -50,7 +54,6 @@ impl Credentials {
             .with_custom_certificate_verifier(verifier)
             .with_client_auth_cert(chain, key)
             .with_context(|| format!("{} holds no certificate with its key", self.0.display()))?;
-        config.alpn_protocols = vec![b"h2".to_vec()];
         config.resumption = rustls::client::Resumption::disabled();
         Ok(config)
     }

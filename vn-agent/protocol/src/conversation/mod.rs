@@ -2,6 +2,8 @@
 //! that it can always add the one that says the session failed.
 
 mod bridge;
+mod guest_channels;
+mod guest_spdy;
 mod spdy_relay;
 mod transcript;
 mod tunnel;
@@ -9,6 +11,8 @@ mod websocket_end;
 mod websocket_relay;
 
 pub use bridge::ChannelBridge;
+pub use guest_channels::GuestChannels;
+pub use guest_spdy::GuestSpdy;
 pub use spdy_relay::SpdyRelay;
 pub use transcript::{Conclusion, TerminalEvent, Transcript};
 pub use tunnel::Tunnel;
@@ -18,6 +22,7 @@ use crate::Violation;
 
 /// What a client is told when the runtime says goodbye without a status.
 const NO_STATUS: &str = "the container runtime ended the stream without an exit status";
+const GUEST_OPENS: Violation = Violation::Malformed("port-forward frame: a guest opens no connections");
 
 /// Bytes to send, added to by each call.
 #[derive(Debug, Default)]

@@ -6,7 +6,7 @@ use crate::spdy::{Decoder, Encoder, Frame, Headers};
 use crate::{Violation, within};
 
 /// Streams that are open towards the client. A forwarded connection takes two.
-const MAX_STREAMS: usize = 8192;
+pub(super) const MAX_STREAMS: usize = 8192;
 
 /// Go clients take a status stream that ends empty for exit 0, and a lost connection for the end of every stream. So
 /// the Status is begun as soon as its stream exists, with a field that clients ignore. If the rest never comes, even

@@ -53,6 +53,13 @@ impl Transcript {
         }
     }
 
+    /// Begins as the runtimes' own does.
+    pub(super) fn forwarding_error(&self, port: u16, cause: &str) -> Vec<u8> {
+        let PodNames { name, tenant_uid, .. } = &*self.names;
+        format!("error forwarding port {port} to pod {name}, uid {tenant_uid}: {}", self.names.scrub(cause))
+            .into_bytes()
+    }
+
     pub(super) fn saw_data(&mut self, channel: Channel, bytes: &[u8]) {
         match (&mut self.terminal, channel) {
             _ if bytes.is_empty() => {}

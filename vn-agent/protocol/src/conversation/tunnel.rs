@@ -6,20 +6,24 @@ use crate::Violation;
 
 /// Port forwarding whose SPDY the client wraps in WebSocket messages.
 #[derive(Debug)]
-pub struct Tunnel {
+pub struct Tunnel<C = SpdyRelay> {
     socket: WebSocketEnd,
-    relay: SpdyRelay,
+    relay: C,
 }
 
 impl Default for Tunnel {
     fn default() -> Self {
-        Self { socket: WebSocketEnd::default(), relay: SpdyRelay::new(Purpose::PortForward) }
+        Self::around(SpdyRelay::new(Purpose::PortForward))
     }
 }
 
-impl Tunnel {
+impl<C> Tunnel<C> {
+    pub fn around(relay: C) -> Self {
+        Self { socket: WebSocketEnd::default(), relay }
+    }
+
     /// Runs one step of the relay and wraps what it has for the client.
-    fn wrapped<T>(&mut self, out: &mut Output, step: impl FnOnce(&mut SpdyRelay, &mut Output) -> T) -> T {
+    fn wrapped<T>(&mut self, out: &mut Output, step: impl FnOnce(&mut C, &mut Output) -> T) -> T {
         let start = out.to_client.len();
         let result = step(&mut self.relay, out);
         let frames = out.to_client.split_off(start);
@@ -30,7 +34,7 @@ impl Tunnel {
     }
 }
 
-impl Conversation for Tunnel {
+impl<C: Conversation> Conversation for Tunnel<C> {
     fn client_sent(
         &mut self,
         mut bytes: &[u8],
@@ -59,7 +63,7 @@ impl Conversation for Tunnel {
     }
 
     fn client_closed(&self) -> bool {
-        self.socket.client_closed
+        self.socket.client_closed || self.relay.client_closed()
     }
 
     fn output_stalled(&mut self) {

@@ -7,7 +7,7 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig
 use tokio_tungstenite::tungstenite::{Error, Message};
 
 use crate::Violation;
-use crate::websocket::{self, BINARY, MAX_FRAME};
+use crate::websocket::{self, BINARY, MAX_FRAME, TEXT};
 
 #[derive(Debug)]
 pub(super) struct WebSocketEnd {
@@ -72,8 +72,22 @@ impl WebSocketEnd {
         }
     }
 
+    pub fn send_text(&self, parts: &[&[u8]], out: &mut Vec<u8>) {
+        if self.context.can_write() {
+            websocket::encode(TEXT, parts, out);
+        }
+    }
+
     pub fn close(&mut self, out: &mut Vec<u8>) {
-        let goodbye = CloseFrame { code: CloseCode::Normal, reason: "".into() };
+        self.close_with(CloseCode::Normal, out);
+    }
+
+    pub fn fail(&mut self, out: &mut Vec<u8>) {
+        self.close_with(CloseCode::Error, out);
+    }
+
+    fn close_with(&mut self, code: CloseCode, out: &mut Vec<u8>) {
+        let goodbye = CloseFrame { code, reason: "".into() };
         // Closing twice is an error that changes nothing.
         let _ = self.context.close(&mut Buffers { input: &mut [].as_slice(), replies: out }, Some(goodbye));
     }

@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use http::Method;
 use serde_json::Value;
 use vn_agent_protocol::conversation::{ChannelBridge, Conclusion, Conversation, Output, Purpose};
-use vn_agent_protocol::conversation::{SpdyRelay, Transcript, Tunnel, WebSocketRelay};
+use vn_agent_protocol::conversation::{GuestChannels, GuestSpdy, SpdyRelay, Transcript, Tunnel, WebSocketRelay};
 use vn_agent_protocol::names::PodNames;
 use vn_agent_protocol::route::{Dialect, PodRequest, Report, Route, Streams};
 use vn_agent_protocol::spdy::{Decoder, Encoder, Frame, Headers};
@@ -133,10 +133,20 @@ pub enum Kind {
     Base64,
     Tunnel,
     ChannelPorts,
+    GuestSpdy,
+    GuestChannels,
 }
 
-pub const KINDS: [Kind; 6] =
-    [Kind::Spdy, Kind::Bridge, Kind::WebSocket, Kind::Base64, Kind::Tunnel, Kind::ChannelPorts];
+pub const KINDS: [Kind; 8] = [
+    Kind::Spdy,
+    Kind::Bridge,
+    Kind::WebSocket,
+    Kind::Base64,
+    Kind::Tunnel,
+    Kind::ChannelPorts,
+    Kind::GuestSpdy,
+    Kind::GuestChannels,
+];
 
 /// A session whose streams are open: 1 for the status, 3 for stdin, 5 for stdout.
 pub struct Session {
@@ -154,6 +164,8 @@ impl Session {
             Kind::WebSocket | Kind::Base64 => Box::new(WebSocketRelay::new(Purpose::Command, kind == Kind::Base64)),
             Kind::Tunnel => Box::new(Tunnel::default()),
             Kind::ChannelPorts => Box::new(WebSocketRelay::new(Purpose::PortForward, false)),
+            Kind::GuestSpdy => Box::new(GuestSpdy::default()),
+            Kind::GuestChannels => Box::new(GuestChannels::new(&[80, 443], false)),
         };
         let mut session = Self { kind, conversation, transcript: Transcript::new(pod()), out: Output::default() };
         session.conversation.open(&mut session.out);
@@ -186,7 +198,7 @@ impl Session {
 
     /// What the client has had on a WebSocket channel, or the SPDY stream for it. It must have had whole frames only.
     pub fn received(&self, channel: u8) -> Vec<u8> {
-        if self.kind == Kind::Spdy {
+        if matches!(self.kind, Kind::Spdy | Kind::GuestSpdy) {
             let (said, violation, _) = read_spdy(&self.out.to_client, usize::MAX);
             assert_eq!(violation, None);
             let wanted = if channel == 3 { 1 } else { 5 };
@@ -226,7 +238,9 @@ pub fn conversation(input: &[u8]) {
     }
     let client_left = session.conversation.client_closed();
     session.close();
-    if session.looks_successful() && !client_left && !matches!(session.kind, Kind::Tunnel | Kind::ChannelPorts) {
+    let forwards_ports =
+        matches!(session.kind, Kind::Tunnel | Kind::ChannelPorts | Kind::GuestSpdy | Kind::GuestChannels);
+    if session.looks_successful() && !client_left && !forwards_ports {
         assert_eq!(session.transcript.conclusion, Some(Conclusion::Exited(0)));
     }
 }

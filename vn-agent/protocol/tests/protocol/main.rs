@@ -1,5 +1,6 @@
 mod codecs;
 mod conversations;
+mod guests;
 mod invariants;
 mod reports;
 mod routes;
