@@ -30,4 +30,5 @@ lint:
 
 dist:
 	cargo build --release --locked --workspace --bins
+	deploy/kata-guest/build-daemon release
 	deploy/package "$${CARGO_TARGET_DIR:-target}/release" target/dist

@@ -60,6 +60,8 @@ fn tenants_outlive_an_uninstall_and_the_packaged_release_takes_them_over() {
     Command::new(lab::integration().join("../deploy/package")).arg(env::var("LAB_BIN").unwrap()).arg(folder).succeeds();
     let unpack = format!("sha256sum --check SHA256SUMS && tar -xf {name}.tar.gz");
     Command::new("sh").args(["-c", &unpack]).current_dir(folder).succeeds();
+    let guest = Command::new(folder.join(&name).join("kata-guest/kata-routes-guest")).arg("--version").succeeds();
+    assert_eq!(guest, format!("kata-routes-guest {version}"));
     fs::write(folder.join("values.yaml"), helm(&["get", "values", "virtualcluster", "--output=yaml"]).succeeds())
         .unwrap();
 
@@ -67,6 +69,9 @@ fn tenants_outlive_an_uninstall_and_the_packaged_release_takes_them_over() {
     helm(&["uninstall", "virtualcluster", "--wait"]).succeeds();
     let system = trial.home.within(SYSTEM_NAMESPACE);
     eventually_eq("the daemons to go", "", || containers(&system));
+    for node in lab::NODES {
+        assert!(!node.command(&["nft", "list", "tables"]).succeeds().contains("kata-routes"), "rules are left");
+    }
     assert!(trial.home.exists(&trial.object()) && trial.tenant().exists("configmap/witness"));
     assert_eq!(trial.copies("default").exec("witness", "hostname").unwrap(), "witness");
 
@@ -90,7 +95,8 @@ fn the_demo_can_be_run_twice() {
     let _turn = ONE_AT_A_TIME.lock();
     for _ in 0..2 {
         let tour = Command::new(lab::integration().join("demo")).arg("tour").succeeds();
-        assert_eq!(tour.matches("\nhello from green").count(), 2, "by exec and by port-forward: {tour}");
+        assert_eq!(tour.matches("\nhello from green").count(), 3, "by exec, port-forward and address: {tour}");
+        assert!(tour.contains("\nno answer\n") && tour.contains("tenant boundary"), "{tour}");
     }
     Cluster::super_cluster().kubectl(&["vc", "delete", "blue", "green"]);
 }

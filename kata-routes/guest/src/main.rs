@@ -1,11 +1,12 @@
 //! Installs Service routing inside a Kata guest, as the node's kata-routes directs.
 
+mod clock;
 mod conntrack;
+mod forward;
 mod identity;
 mod ip_routes;
-mod netlink;
+mod listener;
 mod nft;
-mod probe;
 mod router;
 mod server;
 mod service;
@@ -43,6 +44,9 @@ struct Options {
     /// Listen here and not on vsock, for a sandbox that is a network namespace
     #[arg(long, value_name = "PATH", conflicts_with = "peer_cid")]
     unix_socket: Option<PathBuf>,
+    /// Standard input is the listening vsock socket, which systemd holds
+    #[arg(long, conflicts_with = "unix_socket")]
+    listener_on_stdin: bool,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -53,13 +57,18 @@ async fn main() -> anyhow::Result<()> {
 
     let identity = Identity::open(&options.state_dir)?;
     let tls = identity.tls(&options.node_ca)?;
+    if options.unix_socket.is_some() {
+        // A network namespace is never cloned, and its client may want to read the certificate beforehand.
+        identity.key()?;
+    }
     let ip_routes = IpRoutes::open()?;
-    let service = Arc::new(Service { identity, router: Mutex::new(Router::new(ip_routes.clone())), ip_routes });
+    let service = Arc::new(Service { identity, router: Mutex::new(Router::new(ip_routes.clone())).into(), ip_routes });
     let server = Server::new(tls, service.clone());
     let serve = async {
         match &options.unix_socket {
             Some(path) => server.serve_unix(path).await,
-            None => server.serve_vsock(options.peer_cid).await,
+            None if options.listener_on_stdin => server.serve_vsock(listener::inherit()?, options.peer_cid).await,
+            None => server.serve_vsock(listener::bind()?, options.peer_cid).await,
         }
     };
     tokio::spawn(keep_in_repair(service));
