@@ -5,6 +5,7 @@
 mod cli;
 mod faults;
 mod kernel;
+mod machine;
 mod peers;
 mod qemu;
 mod semantics;
