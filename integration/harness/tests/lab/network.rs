@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use vc_harness::lab::{self, NODES};
-use vc_harness::{Cluster, Run, eventually_eq};
+use vc_harness::{Cluster, Run, assert_contains, eventually_eq};
 
 #[test]
 fn pods_of_both_nodes_and_both_classes_reach_each_other() {
@@ -34,6 +34,34 @@ fn pods_of_both_nodes_and_both_classes_reach_each_other() {
     for from in ["plain-node-1", "plain-node-2"] {
         eventually_eq(&format!("{from} to reach the Service"), Ok("plain-node-2".to_owned()), || fetch(from, "web"));
     }
+}
+
+/// containerd's port-forward dials loopback in the sandbox's namespace, which is why it can't reach a guest.
+#[test]
+fn a_kata_pod_runs_behind_its_sandbox_and_leaves_nothing() {
+    let (namespace, node) = (Cluster::super_cluster().fresh_namespace("lab"), NODES[1]);
+    let mut spec = node.selector();
+    spec["runtimeClassName"] = json!("kata");
+    let pod = namespace.pod("guest", "echo hello >/tmp/index.html; httpd -f -p 8080 -h /tmp", spec);
+    let address = pod["status"]["podIP"].as_str().unwrap();
+    let fetch = |host: &str| format!("curl -sS -m 30 {host}:8080");
+    let on_node = |script: &str| node.command(&["sh", "-c", script]).attempt();
+    eventually_eq("the guest to serve", Ok("hello".to_owned()), || on_node(&fetch(address)));
+
+    let find = format!("for n in /run/netns/*; do nsenter --net=$n ip a | grep -qF ' {address}/' && echo $n; done; :");
+    let sandbox = on_node(&find).unwrap();
+    let in_sandbox = |script: &str| on_node(&format!("nsenter --net={sandbox} {script}"));
+    assert_contains(&in_sandbox(&fetch("127.0.0.1")).unwrap_err(), "exit status: 7");
+    in_sandbox("tc qdisc delete dev tap0_kata ingress").unwrap();
+    assert_contains(&on_node(&format!("curl -sS -m 1 {address}:8080")).unwrap_err(), "exit status: 28");
+
+    // Other pods may get its namespace's number afterwards, but not its MAC address.
+    let mac = namespace.exec("guest", "cat /sys/class/net/eth0/address").unwrap();
+    let each_once = "stat -Lc '%i %n' /proc/[0-9]*/ns/net /run/netns/* | sort -unk1,1 | cut -d' ' -f2";
+    let holders = format!("for n in $({each_once}); do nsenter --net=$n ip link; done | grep -c {mac}; :");
+    eventually_eq("the sandbox and the guest", Ok("2".to_owned()), || on_node(&holders));
+    namespace.kubectl(&["delete", "pod/guest"]);
+    eventually_eq("both namespaces to go", Ok("0".to_owned()), || on_node(&holders));
 }
 
 #[test]

@@ -1,10 +1,12 @@
-//! kata-routes as the chart installs it, with a real kubelet and containerd. The shim is a stand-in.
+//! Services in guests, the start gate and the CLI.
 
 use std::fs;
 
 use serde_json::{Value, json};
 use vc_harness::lab::NODES;
 use vc_harness::{BUSYBOX, Cluster, KUBECTL_IMAGE, Run, Tenant, eventually, eventually_eq};
+
+use crate::kata;
 
 const GATE: &str = "kata-routes-gate";
 
@@ -14,11 +16,6 @@ fn serve_web(namespace: &Cluster) -> String {
     namespace.kubectl(&["expose", "pod", "server", "--name=web", "--port=80", "--target-port=8080"]);
     eventually("an ordinary pod to reach it by name", || namespace.exec("server", "timeout 5 wget -qO- web"));
     namespace.field("service/web", ".spec.clusterIP")
-}
-
-fn kata(mut spec: Value) -> Value {
-    spec["runtimeClassName"] = json!("kata");
-    spec
 }
 
 fn kata_routes(arguments: &[&str]) -> std::process::Command {
