@@ -1,9 +1,7 @@
-//! A guest: a network namespace on the site's bridge, with a pod, a stand-in shim and the real guest daemon.
+//! A guest: a network namespace behind a sandbox on the site's bridge, with a pod, a stand-in shim and the real guest
+//! daemon.
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
 use std::ops::Deref;
 use std::time::Duration;
 
@@ -12,112 +10,7 @@ use stand_in_shim::{POD_UID, Sandbox};
 use tokio_util::task::AbortOnDropHandle;
 use vc_harness::{Background, eventually, eventually_eq};
 
-use crate::{NetworkNamespace, Node, Site, Tenant, backend, endpoints, start};
-
-/// For an answer that must come. Silence is given a second.
-const PATIENCE: Duration = Duration::from_secs(20);
-
-/// It has routes to the backends and to load balancers, and none to the Service ranges.
-pub struct Host {
-    pub network: NetworkNamespace,
-    pub address: Ipv4Addr,
-}
-
-impl Host {
-    pub fn create() -> Self {
-        let (site, network) = (Site::get(), NetworkNamespace::new(""));
-        let number = site.number();
-        let (address, path) = (Ipv4Addr::from_bits(0x0ac9_0000 + u32::from(number)), network.path());
-        site.network.shell(&format!(
-            "ip link add host{number} master vpc up type veth peer name eth0 netns {}",
-            path.iter().nth(2).expect("a PID").display()
-        ));
-        network.shell(&format!(
-            "printf '%s\n' 'link set lo up' 'link set eth0 up' \
-               'address add {address}/16 dev eth0' 'address add fd00:201::{number:x}/64 dev eth0' \
-               'route add 10.200.0.0/16 via 10.201.0.1' 'route add 10.202.0.0/16 via 10.201.0.1' \
-               'route add fd00:200::/64 via fd00:201::1' | ip -batch -"
-        ));
-        Self { network, address }
-    }
-
-    pub fn connect_within(&self, limit: Duration, to: SocketAddr) -> io::Result<Connection> {
-        self.network.enter(|| Connection::open(to, limit))
-    }
-
-    /// The backend that a new TCP connection reaches.
-    pub fn tcp(&self, to: SocketAddr) -> Result<SocketAddr, ErrorKind> {
-        self.connect_within(PATIENCE, to).map(|connection| connection.backend).map_err(|error| error.kind())
-    }
-
-    pub fn is_dropped(&self, to: SocketAddr) -> bool {
-        self.connect_within(Duration::from_secs(1), to).is_err_and(|error| error.kind() == ErrorKind::TimedOut)
-    }
-
-    /// How many of `count` new connections each backend gets.
-    pub fn spread(&self, to: SocketAddr, count: usize) -> BTreeMap<SocketAddr, usize> {
-        let mut shares = BTreeMap::new();
-        self.network.enter(|| {
-            for _ in 0..count {
-                *shares.entry(Connection::open(to, PATIENCE).expect("a connection").backend).or_default() += 1;
-            }
-        });
-        shares
-    }
-
-    /// The backends in use. Missing one of five has a chance of 10^-19.
-    pub fn reached(&self, to: SocketAddr) -> Vec<SocketAddr> {
-        self.spread(to, 200).into_keys().collect()
-    }
-
-    pub fn udp(&self, to: SocketAddr) -> Flow {
-        let socket = self.network.enter(|| UdpSocket::bind(if to.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }));
-        let socket = socket.expect("a socket");
-        socket.connect(to).expect("a route");
-        Flow(socket)
-    }
-}
-
-pub struct Connection {
-    pub backend: SocketAddr,
-    stream: BufReader<TcpStream>,
-}
-
-impl Connection {
-    /// From the calling thread's namespace.
-    pub fn open(to: SocketAddr, limit: Duration) -> io::Result<Self> {
-        let (mut stream, mut line) = (BufReader::new(TcpStream::connect_timeout(&to, limit)?), String::new());
-        stream.get_ref().set_read_timeout(Some(PATIENCE))?;
-        stream.read_line(&mut line)?;
-        Ok(Self { backend: line.trim().parse().map_err(io::Error::other)?, stream })
-    }
-
-    pub fn echoes(&mut self) -> bool {
-        let mut line = String::new();
-        self.stream.get_mut().write_all(b"echo\n").and_then(|()| self.stream.read_line(&mut line)).is_ok()
-            && line == "echo\n"
-    }
-}
-
-/// One UDP socket, and so one conntrack entry.
-pub struct Flow(UdpSocket);
-
-impl Flow {
-    pub fn ask(&self) -> Result<SocketAddr, ErrorKind> {
-        self.ask_within(PATIENCE)
-    }
-
-    pub fn ask_within(&self, limit: Duration) -> Result<SocketAddr, ErrorKind> {
-        let mut reply = [0; 64];
-        let length = self.0.take_error().and(self.0.set_read_timeout(Some(limit))).and_then(|()| {
-            self.0.send(b"?")?;
-            self.0.recv(&mut reply)
-        });
-        String::from_utf8_lossy(&reply[..length.map_err(|error| error.kind())?])
-            .parse()
-            .map_err(|_| ErrorKind::InvalidData)
-    }
-}
+use crate::{Host, Node, Site, Tenant, backend, endpoints, start, wiring};
 
 pub struct Guest {
     pub pod: String,
@@ -130,7 +23,7 @@ pub struct Guest {
 impl Guest {
     /// A sandbox with no pod and no daemon.
     pub fn sandbox(node: &Node) -> Self {
-        let (site, host) = (Site::get(), Host::create());
+        let (site, host) = (Site::get(), wiring::behind_tcfilter(Host::create()));
         let pod = format!("pod-{}", site.number());
         let folder = node.folder.join("go").join(&pod);
         fs::create_dir(&folder).expect("a folder");

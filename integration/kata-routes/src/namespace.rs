@@ -26,8 +26,13 @@ impl NetworkNamespace {
         Self(holder)
     }
 
+    /// The process that holds it, which is how `ip` names it.
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
     pub fn path(&self) -> PathBuf {
-        format!("/proc/{}/ns/net", self.0.id()).into()
+        format!("/proc/{}/ns/net", self.id()).into()
     }
 
     /// The words that run `command` in here.

@@ -7,21 +7,19 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 
-use futures::{StreamExt, stream};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::runtime::{Builder, Runtime};
 use vc_harness::{Background, Run, eventually, lab};
 
+use crate::Api;
 use crate::namespace::{NetworkNamespace, move_thread, start};
 
 /// Backends answer on these ports: all of them over TCP and IPv4, and the first few over UDP and IPv6 too.
 const PORTS: [u16; 2] = [8080, 8081];
 const FULL_BACKENDS: u16 = 5;
-const REQUESTS_AT_ONCE: usize = 32;
 
 pub fn backend(number: u16) -> SocketAddr {
     (Ipv4Addr::from_bits(0x0ac8_0000 + u32::from(number)), PORTS[0]).into()
@@ -37,7 +35,7 @@ pub struct Site {
     pub folder: PathBuf,
     /// Its threads are in the site's namespace.
     pub runtime: Runtime,
-    client: Client,
+    pub api: Api,
     numbers: AtomicU16,
     _daemons: [Background; 2],
 }
@@ -49,6 +47,9 @@ impl Site {
     }
 
     fn start() -> Self {
+        // Probes between all pairs of pods are open at once.
+        let files = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).expect("the hard limit");
         // In memory, so that etcd's disk is no part of a measurement.
         let folder = tempfile::Builder::new().prefix("kata-").tempdir_in("/dev/shm").expect("a folder").keep();
         let network = NetworkNamespace::new(&format!("sleep 1; rm -rf {}", folder.display()));
@@ -84,14 +85,9 @@ impl Site {
         let path = network.path();
         let runtime = Builder::new_multi_thread().enable_all().on_thread_start(move || move_thread(&path)).build();
         let runtime = runtime.expect("a runtime");
-        let client = runtime.block_on(async {
-            let file = Kubeconfig::read_from(&kubeconfig).expect("our kubeconfig");
-            let config =
-                Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.expect("its context");
-            Client::try_from(config).expect("a client")
-        });
+        let api = Api::connect(&kubeconfig, &runtime);
         runtime.block_on(runtime.spawn(serve_backends())).expect("the backends start");
-        Self { network, folder, runtime, client, numbers: AtomicU16::new(2), _daemons: daemons }
+        Self { network, folder, runtime, api, numbers: AtomicU16::new(2), _daemons: daemons }
     }
 
     /// A number that nobody else gets.
@@ -99,22 +95,14 @@ impl Site {
         self.numbers.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// PATCH is a merge patch.
     #[track_caller]
     pub fn request(&self, method: &str, path: &str, body: Value) -> Value {
-        self.requests(method, [(path.to_owned(), body)]).remove(0)
+        self.api.request(method, path, body)
     }
 
     #[track_caller]
     pub fn requests(&self, method: &str, all: impl IntoIterator<Item = (String, Value)>) -> Vec<Value> {
-        let format = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let calls = all.into_iter().map(|(path, body)| {
-            let request = http::Request::builder().method(method).uri(path).header("content-type", format);
-            let (client, request) = (self.client.clone(), request.body(body.to_string().into_bytes()).expect("a path"));
-            self.runtime.spawn(async move { client.request::<Value>(request).await })
-        });
-        let replies: Vec<_> = self.runtime.block_on(stream::iter(calls).buffered(REQUESTS_AT_ONCE).collect());
-        replies.into_iter().map(|reply| reply.expect("no panic").expect("the apiserver accepts it")).collect()
+        self.api.requests(method, all)
     }
 }
 

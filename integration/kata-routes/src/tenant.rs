@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use serde_json::{Value, json};
+use vc_tenancy::keys;
 
 use crate::{Node, Site, backend};
 
@@ -54,6 +55,48 @@ impl Tenant {
         root
     }
 
+    /// The same tenant, with another of its namespaces.
+    pub fn with_namespace(&self, name: &str) -> Self {
+        let other = Self { name: self.name.clone(), namespace: format!("{}-{name}", self.name), uid: self.uid.clone() };
+        other.create_namespace(json!({"cluster": self.name, "namespace": name, "uid": name}));
+        other
+    }
+
+    /// Gates then wait for no policy.
+    pub fn waive_boundary(&self) {
+        self.patch_namespace(json!({"annotations": {keys::UNISOLATED: "true"}}));
+    }
+
+    /// A label whose value is null is removed. Returns all labels.
+    pub fn relabel(&self, labels: Value) -> Value {
+        self.patch_namespace(json!({ "labels": labels }))["metadata"]["labels"].take()
+    }
+
+    /// Creates or replaces a NetworkPolicy. Returns its spec, with the apiserver's defaults.
+    pub fn policy(&self, name: &str, spec: Value) -> Value {
+        let metadata = json!({ "name": name });
+        let policy =
+            json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec});
+        Site::get().request("APPLY", &format!("{}/{name}", policies_path(&self.namespace)), policy)["spec"].take()
+    }
+
+    pub fn delete_policies(&self) {
+        Site::get().request("DELETE", &policies_path(&self.namespace), json!({}));
+    }
+
+    /// The messages of the events with this reason about a pod.
+    pub fn events(&self, pod: &str, reason: &str) -> Vec<String> {
+        let query = format!("fieldSelector=involvedObject.name={pod},reason={reason}");
+        let list =
+            Site::get().request("GET", &format!("/api/v1/namespaces/{}/events?{query}", self.namespace), json!({}));
+        list["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it["message"].as_str().map(String::from))
+            .collect()
+    }
+
     /// Returns its UID.
     pub fn pod(&self, name: &str, node: &Node, class: &str) -> String {
         let spec =
@@ -80,6 +123,10 @@ impl Tenant {
         }
         Site::get().requests("POST", slices);
         Site::get().requests("POST", services).into_iter().map(Service::from).collect()
+    }
+
+    fn patch_namespace(&self, metadata: Value) -> Value {
+        Site::get().request("PATCH", &format!("/api/v1/namespaces/{}", self.namespace), json!({ "metadata": metadata }))
     }
 
     fn create_namespace(&self, mut short: Value) {
@@ -133,6 +180,10 @@ impl Service {
         Site::get().request("PATCH", &self.path(), json!({ "spec": spec }));
     }
 
+    pub fn annotate(&self, key: &str, value: &str) {
+        Site::get().request("PATCH", &self.path(), json!({"metadata": {"annotations": {key: value}}}));
+    }
+
     pub fn set_ingress(&self, ingress: Value) {
         Site::get().request(
             "PATCH",
@@ -148,6 +199,10 @@ impl Service {
     fn path(&self) -> String {
         format!("/api/v1/namespaces/{}/services/{}", self.namespace, self.name)
     }
+}
+
+pub fn policies_path(namespace: &str) -> String {
+    format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies")
 }
 
 fn slices_path(namespace: &str) -> String {
