@@ -11,6 +11,7 @@ pub enum Target {
     AtLeast(f64),
     /// At most this many times the baseline.
     AtMostTimes(f64),
+    AtLeastTimes(f64),
 }
 
 /// One row. Without a target it is only reported.
@@ -43,6 +44,7 @@ impl Figure {
             Target::AtMost(limit) => self.value <= limit,
             Target::AtLeast(limit) => self.value >= limit,
             Target::AtMostTimes(factor) => self.baseline.as_ref().is_some_and(|(_, base)| self.value <= factor * base),
+            Target::AtLeastTimes(factor) => self.baseline.as_ref().is_some_and(|(_, base)| self.value >= factor * base),
         })
     }
 
@@ -58,6 +60,7 @@ impl Figure {
             Target::AtMost(limit) => format!("at most {}", self.amount(limit)),
             Target::AtLeast(limit) => format!("at least {}", self.amount(limit)),
             Target::AtMostTimes(factor) => format!("at most {factor} × baseline"),
+            Target::AtLeastTimes(factor) => format!("at least {factor} × baseline"),
         });
         let verdict = self.is_met().map(|met| if met { "met" } else { "MISSED" }.to_owned());
         [Some(self.name.clone()), Some(self.amount(self.value)), baseline, target, verdict]
@@ -112,6 +115,8 @@ mod tests {
         assert_eq!(cpu(f64::NAN).target(Target::AtMost(2.0)).is_met(), Some(false));
         assert_eq!(cpu(2.0).baseline("other", 4.0).target(Target::AtMostTimes(0.5)).is_met(), Some(true));
         assert_eq!(cpu(2.1).baseline("other", 4.0).target(Target::AtMostTimes(0.5)).is_met(), Some(false));
+        assert_eq!(cpu(2.0).baseline("other", 4.0).target(Target::AtLeastTimes(0.5)).is_met(), Some(true));
+        assert_eq!(cpu(1.9).baseline("other", 4.0).target(Target::AtLeastTimes(0.5)).is_met(), Some(false));
         assert_eq!(cpu(0.0).target(Target::AtMostTimes(0.5)).is_met(), Some(false));
     }
 

@@ -4,13 +4,13 @@ use std::net::SocketAddr;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use kata_routes_integration::{Connection, Guest, Host, Service, Site, backend, endpoints};
+use kata_routes_integration::{Connection, Host, Service, Site, backend, endpoints};
 use vc_harness::bench::median;
 
 const GIVE_UP: Duration = Duration::from_mins(15);
-const CHANGES: usize = 11;
+pub const CHANGES: usize = 11;
 /// Lets either daemon finish what follows a change, so that the next one finds it idle.
-const REST: Duration = Duration::from_millis(500);
+pub const REST: Duration = Duration::from_millis(500);
 /// Backends that no Service starts with.
 const SPARE_BACKENDS: u16 = 60_000;
 
@@ -42,11 +42,18 @@ pub fn one_change(host: &Host, service: &Service) -> f64 {
 }
 
 /// From the API write until every guest has connected to the Service's new, only endpoint.
-pub fn one_change_to_all(guests: &[Guest], service: &Service) -> f64 {
-    median((0..CHANGES).map(|_| {
-        sleep(REST);
-        let (new, written) = (SPARE_BACKENDS + Site::get().number(), Instant::now());
-        service.set_endpoints(endpoints([new]));
-        guests.iter().map(|guest| until_reached(guest, service, written, Some(backend(new)))).fold(f64::NAN, f64::max)
-    }))
+pub fn one_change_to_all(guests: &[&Host], service: &Service) -> f64 {
+    sleep(REST);
+    let (new, written) = (SPARE_BACKENDS + Site::get().number(), Instant::now());
+    service.set_endpoints(endpoints([new]));
+    guests.iter().map(|guest| until_reached(guest, service, written, Some(backend(new)))).fold(f64::NAN, f64::max)
+}
+
+/// The medians of two measurements that take turns, so that a change in the machine's load meets both.
+pub fn in_turns<T>(rounds: usize, subjects: [T; 2], mut measure: impl FnMut(&T) -> f64) -> [f64; 2] {
+    let mut results = [Vec::new(), Vec::new()];
+    for index in [0, 1, 1, 0].into_iter().cycle().take(2 * rounds) {
+        results[index].push(measure(&subjects[index]));
+    }
+    results.map(median)
 }
