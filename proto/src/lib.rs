@@ -15,7 +15,7 @@ pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 impl Capability {
     /// What the daemons of this release can do.
-    pub const ALL: [Self; 1] = [Self::PortForward];
+    pub const ALL: [Self; 2] = [Self::PortForward, Self::UpdateStream];
 
     pub fn all_bits() -> u32 {
         Self::ALL.into_iter().fold(0, |bits, capability| bits | capability as u32)
@@ -30,6 +30,7 @@ impl Capability {
         match self {
             Self::Unspecified => "unspecified",
             Self::PortForward => "port-forward",
+            Self::UpdateStream => "update-stream",
         }
     }
 }

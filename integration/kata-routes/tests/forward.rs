@@ -8,6 +8,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
+use std::sync::RwLock;
 use std::thread;
 use std::time::Duration;
 
@@ -20,6 +21,9 @@ use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, assert_contains, eventually, ev
 
 const TRANSPORTS: [Transport; 2] = [Transport::Spdy, Transport::WebSocket];
 const SOCKET: &str = "/run/kata-routes-forward/forward.sock";
+
+/// One test restarts it, which would end the sessions of the others.
+static NODE_DAEMON: RwLock<()> = RwLock::new(());
 
 fn guest(name: &str) -> LabPod {
     LabPod::start(name, Some("kata")).ready()
@@ -77,8 +81,9 @@ fn assert_routes_follow(pod: &LabPod) {
 
 #[test]
 fn whole_data_passes_both_ways_to_loopback_of_either_family_and_a_closed_port_is_reported() {
+    let _shared = NODE_DAEMON.read();
     let pod = guest("whole");
-    assert_eq!(status(&pod)["capabilities"], json!(["routes", "port-forward"]));
+    assert_eq!(status(&pod)["capabilities"], json!(["routes", "port-forward", "update-stream"]));
     let (up, down) = (numbers(0, 6), numbers(1 << 30, 6));
     for transport in TRANSPORTS {
         for listener in [pod.listen(Ipv4Addr::LOCALHOST), pod.listen(Ipv6Addr::LOCALHOST)] {
@@ -114,6 +119,7 @@ fn whole_data_passes_both_ways_to_loopback_of_either_family_and_a_closed_port_is
 
 #[test]
 fn a_stalled_session_holds_up_neither_routes_nor_other_sessions_and_ends_with_its_client() {
+    let _shared = NODE_DAEMON.read();
     let pod = guest("stalled");
     let listener = pod.listen(Ipv4Addr::LOCALHOST);
     let stalled = pod.forward(port(&listener), Transport::Spdy);
@@ -132,6 +138,7 @@ fn a_stalled_session_holds_up_neither_routes_nor_other_sessions_and_ends_with_it
 
 #[test]
 fn a_runc_pod_is_left_to_the_runtime() {
+    let _shared = NODE_DAEMON.read();
     let pod = LabPod::start("plain", None).ready();
     let mut forward = pod.forward(81, Transport::WebSocket);
     assert_eq!(read_all(&forward.connect()), b"");
@@ -140,6 +147,7 @@ fn a_runc_pod_is_left_to_the_runtime() {
 
 #[test]
 fn only_vn_agents_user_and_root_get_an_answer_from_the_node() {
+    let _shared = NODE_DAEMON.read();
     // Linux keeps a user for each thread.
     let ask = |user: u32| {
         let asking = thread::spawn(move || {
@@ -158,6 +166,7 @@ fn only_vn_agents_user_and_root_get_an_answer_from_the_node() {
 #[test]
 #[ignore = "slow: restarts the node daemon"]
 fn a_restart_of_the_node_daemon_fails_open_sessions_and_new_ones_work() {
+    let _alone = NODE_DAEMON.write();
     let pod = guest("restarted");
     let listener = pod.listen(Ipv4Addr::LOCALHOST);
     let mut before = pod.forward(port(&listener), Transport::WebSocket);
@@ -180,6 +189,7 @@ fn a_restart_of_the_node_daemon_fails_open_sessions_and_new_ones_work() {
 #[test]
 #[ignore = "slow: builds the guest daemon of an earlier commit"]
 fn an_old_guest_gets_its_routes_and_port_forwarding_asks_for_a_new_image() {
+    let _shared = NODE_DAEMON.read();
     let program = Command::new(lab::integration().join("kata-routes/old-guest")).succeeds();
     let hold = "/run/kata/hold-old";
     fs::write(hold, "").unwrap();

@@ -24,12 +24,13 @@ type Reply<T> = Result<Response<T>, Status>;
 
 pub struct Service {
     pub identity: Identity,
-    pub router: Mutex<Router>,
+    pub router: Arc<Mutex<Router>>,
     pub ip_routes: IpRoutes,
 }
 
 #[tonic::async_trait]
 impl Guest for Service {
+    type FollowStream = BoxStream<'static, Result<Ack, Status>>;
     type InspectStream = BoxStream<'static, Result<Holding, Status>>;
 
     async fn claim(&self, request: Request<ClaimRequest>) -> Reply<ClaimReply> {
@@ -41,23 +42,14 @@ impl Guest for Service {
     }
 
     async fn apply(&self, request: Request<Streaming<Change>>) -> Reply<Ack> {
-        let (mut messages, mut changes) = (request.into_inner(), Changes::new());
-        while changes.len() <= MAX_CHANGES {
-            match messages.message().await?.and_then(|change| change.kind) {
-                Some(change::Kind::Put(route)) => {
-                    let route = Route::try_from(route).map_err(invalid)?;
-                    changes.insert(route.destination, Some(Arc::new(route)));
-                }
-                Some(change::Kind::Remove(destination)) => {
-                    changes.insert(destination.try_into().map_err(invalid)?, None);
-                }
-                Some(change::Kind::Commit(commit)) => {
-                    return self.router.lock().await.apply(changes, commit).await.map(Response::new).map_err(internal);
-                }
-                None => return Err(Status::invalid_argument("an update ends without a commit")),
-            }
-        }
-        Err(Status::resource_exhausted(format!("an update has more than {MAX_CHANGES} changes")))
+        apply_next(&mut request.into_inner(), &self.router).await.map(Response::new)
+    }
+
+    async fn follow(&self, request: Request<Streaming<Change>>) -> Reply<Self::FollowStream> {
+        let acks = stream::try_unfold((request.into_inner(), self.router.clone()), async |(mut messages, router)| {
+            Ok(Some((apply_next(&mut messages, &router).await?, (messages, router))))
+        });
+        Ok(Response::new(acks.boxed()))
     }
 
     async fn scan(&self, _: Request<ScanRequest>) -> Reply<Ack> {
@@ -82,6 +74,27 @@ impl Guest for Service {
         let ip_route = self.ip_routes.describe(target.address).await.unwrap_or_default();
         Ok(Response::new(ProbeReply { outcome: probe(None, target).await.into(), ip_route }))
     }
+}
+
+/// Reads one update up to its commit, and applies it.
+async fn apply_next(messages: &mut Streaming<Change>, router: &Mutex<Router>) -> Result<Ack, Status> {
+    let mut changes = Changes::new();
+    while changes.len() <= MAX_CHANGES {
+        match messages.message().await?.and_then(|change| change.kind) {
+            Some(change::Kind::Put(route)) => {
+                let route = Route::try_from(route).map_err(invalid)?;
+                changes.insert(route.destination, Some(Arc::new(route)));
+            }
+            Some(change::Kind::Remove(destination)) => {
+                changes.insert(destination.try_into().map_err(invalid)?, None);
+            }
+            Some(change::Kind::Commit(commit)) => {
+                return router.lock().await.apply(changes, commit).await.map_err(internal);
+            }
+            None => return Err(Status::invalid_argument("an update ends without a commit")),
+        }
+    }
+    Err(Status::resource_exhausted(format!("an update has more than {MAX_CHANGES} changes")))
 }
 
 fn internal(error: anyhow::Error) -> Status {

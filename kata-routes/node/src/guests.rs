@@ -1,16 +1,17 @@
 //! Finds this node's guests and keeps each one's rules current.
 
-mod events;
+pub mod events;
 mod fleet;
 mod grpc;
 mod iptables;
 mod link;
-mod sandboxes;
+pub mod sandboxes;
 mod session;
 mod shim;
 mod status;
 mod tls;
 pub mod tunnel;
+mod update_stream;
 
 use std::collections::HashMap;
 use std::path::PathBuf;

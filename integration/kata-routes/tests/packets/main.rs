@@ -10,6 +10,7 @@ mod peers;
 mod qemu;
 mod semantics;
 mod udp;
+mod update_stream;
 
 use kata_routes_integration::{Guest, Node, Service, Tenant};
 use serde_json::Value;

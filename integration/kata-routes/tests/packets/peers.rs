@@ -77,6 +77,7 @@ pub enum Vice {
     Noise,
     HugeAcknowledgement,
     EndlessInspection,
+    EndlessAcknowledgements,
 }
 
 /// Takes the place of the guest's daemon.
@@ -103,14 +104,20 @@ pub fn misbehave(guest: &Guest, vice: Vice) -> AbortOnDropHandle<()> {
 
 #[tonic::async_trait]
 impl guest_server::Guest for Vice {
+    type FollowStream = BoxStream<'static, Result<Ack>>;
     type InspectStream = BoxStream<'static, Result<Holding>>;
 
     async fn claim(&self, _: Request<ClaimRequest>) -> Result<Response<ClaimReply>> {
-        Ok(ClaimReply::default().into())
+        let capabilities = if matches!(self, Self::EndlessAcknowledgements) { u32::MAX } else { 0 };
+        Ok(ClaimReply { capabilities }.into())
     }
 
     async fn apply(&self, request: Request<Streaming<Change>>) -> Result<Response<Ack>> {
-        let warning = if matches!(self, Self::HugeAcknowledgement) { "x".repeat(3 << 20) } else { "\x1b[2Jboo".into() };
+        let warning = match self {
+            Self::HugeAcknowledgement => "x".repeat(3 << 20),
+            Self::EndlessAcknowledgements => String::new(),
+            _ => "\x1b[2Jboo".into(),
+        };
         let mut changes = request.into_inner();
         while let Some(change) = changes.message().await? {
             if let Some(Kind::Commit(Commit { generation, digest, .. })) = change.kind {
@@ -118,6 +125,10 @@ impl guest_server::Guest for Vice {
             }
         }
         Err(Status::aborted("no commit"))
+    }
+
+    async fn follow(&self, _: Request<Streaming<Change>>) -> Result<Response<Self::FollowStream>> {
+        Ok(stream::repeat(Ok(Ack::default())).take(500_000).boxed().into())
     }
 
     async fn scan(&self, _: Request<ScanRequest>) -> Result<Response<Ack>> {

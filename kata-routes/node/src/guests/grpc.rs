@@ -23,6 +23,7 @@ use vc_proto::{
 use super::shim::Shim;
 use super::tame;
 use super::tls::{Certificate, Credentials};
+use super::update_stream::UpdateStream;
 use crate::routing::Update;
 
 /// For headers, and for every reply but a route.
@@ -89,6 +90,7 @@ pub struct GuestDaemon {
     channel: Channel,
     /// The bits that both sides have.
     capabilities: u32,
+    deltas: Option<Arc<UpdateStream>>,
 }
 
 impl GuestDaemon {
@@ -102,14 +104,17 @@ impl GuestDaemon {
         let (stream, certificate) = credentials.connect(shim.dial().await?, b"h2").await?;
         ensure!(pin.get().is_none_or(|pinned| *pinned == certificate), "the guest's identity has changed");
         let channel = Channel::open(stream).await.context("the guest hung up (does it trust this node's CA?)")?;
-        let daemon = Self { channel, capabilities: 0 };
+        let daemon = Self { channel, capabilities: 0, deltas: None };
         let claim = ClaimRequest { sandbox_id: sandbox.to_owned(), capabilities: Capability::all_bits() };
         let reply = daemon.client().claim(claim).await.map_err(|status| match status.code() {
             tonic::Code::FailedPrecondition => explain(status),
             _ => explain(status).context("the guest did not accept this node (does it trust the node's CA?)"),
         })?;
         pin.get_or_init(|| certificate);
-        Ok(Self { capabilities: reply.into_inner().capabilities, ..daemon })
+        let capabilities = reply.into_inner().capabilities;
+        let deltas =
+            Capability::UpdateStream.is_in(capabilities).then(|| Arc::new(UpdateStream::open(daemon.client())));
+        Ok(Self { capabilities, deltas, ..daemon })
     }
 
     pub fn can(&self, capability: Capability) -> bool {
@@ -122,7 +127,13 @@ impl GuestDaemon {
 
     /// Routes are encoded as the guest reads them, so a slow one holds no copy of its table.
     pub async fn apply(&self, update: Update) -> anyhow::Result<Ack> {
-        Ok(self.client().apply(futures::stream::iter(Changes(update, false))).await.map_err(explain)?.into_inner())
+        match &self.deltas {
+            // A snapshot would leave the stream's buffers large for good.
+            Some(deltas) if update.commit.base.is_some() => deltas.apply(update).await,
+            _ => {
+                Ok(self.client().apply(futures::stream::iter(Changes::of(update))).await.map_err(explain)?.into_inner())
+            }
+        }
     }
 
     pub async fn scan(&self) -> anyhow::Result<Ack> {
@@ -158,7 +169,13 @@ impl GuestDaemon {
 }
 
 /// An update's messages, and whether its commit has gone out.
-struct Changes(Update, bool);
+pub struct Changes(Update, bool);
+
+impl Changes {
+    pub fn of(update: Update) -> Self {
+        Self(update, false)
+    }
+}
 
 impl Iterator for Changes {
     type Item = Change;
