@@ -9,6 +9,7 @@ use crate::api::{Api, Key};
 use crate::cache::{Cluster, Side};
 use crate::engine::{Workers, routing};
 use crate::kinds::Kind;
+use crate::kinds::network::surveyor::Surveyor;
 use crate::lock;
 use crate::metrics::Metrics;
 use crate::server::Identity;
@@ -25,6 +26,7 @@ pub struct Shared {
     pub namespace: String,
     pub identity: Identity,
     pub fence: Fence,
+    pub surveyor: Surveyor,
     /// Told when the tenants, or what is to be reported about them, may have changed.
     pub fleet_changed: Notify,
     tenants: Mutex<HashMap<String, Arc<Tenant>>>,
@@ -50,6 +52,7 @@ impl Shared {
                 namespace: namespace.to_owned(),
                 identity,
                 fence,
+                surveyor: Surveyor::default(),
                 fleet_changed: Notify::new(),
                 tenants: Mutex::default(),
             }

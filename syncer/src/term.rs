@@ -14,6 +14,7 @@ use vc_daemon::Readiness;
 use crate::api::Api;
 use crate::cache::{Reflector, ReflectorError, Side};
 use crate::engine::scan;
+use crate::kinds::network::surveyor;
 use crate::kinds::{Kind, event};
 use crate::metrics::Metrics;
 use crate::server::{self, Identity};
@@ -90,6 +91,7 @@ impl Replica {
         for (kind, version) in watched().zip(versions) {
             tasks.spawn(keep_current(shared.clone(), kind, version));
         }
+        tasks.spawn(surveyor::start(shared.clone()).await.context("can't list ServiceCIDRs")?);
         tasks.spawn(event::follow(shared.clone()));
         tasks.spawn(scan::run(shared.clone()));
         let dispatcher = shared.clone();

@@ -17,6 +17,11 @@ pub fn entry(kind: Kind, object: &Value) -> Entry {
     Entry::from_json(kind, Side::Tenant, object.to_string().as_bytes()).unwrap()
 }
 
+/// A node with this InternalIP.
+pub fn node(address: &str, pod_ranges: &[&str]) -> Value {
+    json!({"spec": {"podCIDRs": pod_ranges}, "status": {"addresses": [{"type": "InternalIP", "address": address}]}})
+}
+
 /// The default settings, with this merge patch.
 pub fn settings(changes: Value) -> Settings {
     let mut values: Value = serde_saphyr::from_str(include_str!("../../deploy/chart/values.yaml")).unwrap();

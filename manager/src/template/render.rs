@@ -57,6 +57,11 @@ impl Template {
             service.spec.ports.first_mut()?.name.get_or_insert_with(|| "api".into());
             service.spec.ports.push(in_cluster);
         }
+        // AWS's network plugin lets a pod reach a ClusterIP only if the policy's peer matches the Service's selector.
+        let selector = service.spec.rest.get_mut("selector").and_then(Value::as_object_mut);
+        if let Some(selector) = selector.filter(|it| self.component == Component::ApiServer && !it.is_empty()) {
+            selector.insert(keys::COMPONENT.into(), self.component.name().into());
+        }
         if let Some(type_) = tenant.service_type.filter(|_| self.component == Component::ApiServer) {
             service.spec.rest.insert("type".into(), json!(type_));
         }
@@ -199,6 +204,17 @@ mod tests {
         let set = render(&original_templates(), Component::ApiServer);
         assert_eq!(set["spec"]["template"]["spec"]["fieldOfTheFuture"], 7);
         assert_eq!(set["spec"].get("updateStrategy"), None);
+    }
+
+    #[test]
+    fn the_apiserver_service_selects_by_the_label_that_the_boundary_names() {
+        let templates = original_templates();
+        let mut template = templates.0[&Component::ApiServer].clone();
+        template.service.as_mut().unwrap().spec.rest.insert("selector".into(), json!({"own": "label"}));
+        let selector = &template.service(&tenant()).unwrap().object["spec"]["selector"];
+        let pod = &render(&templates, Component::ApiServer)["spec"]["template"];
+        assert_eq!(*selector, json!({"own": "label", keys::COMPONENT: "apiserver"}));
+        assert_eq!(pod["metadata"]["labels"][keys::COMPONENT], "apiserver");
     }
 
     #[test]

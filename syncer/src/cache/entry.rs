@@ -1,5 +1,6 @@
 //! One cached object: its JSON text, and the few facts that are needed without parsing it.
 
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ring::digest::{SHA256, digest};
@@ -13,6 +14,7 @@ use super::{Part, Side};
 use crate::api::{ApiError, Fields, Key, is_segment};
 use crate::json::Json;
 use crate::kinds::Kind;
+use crate::policy::ranges::Block;
 
 pub struct Entry {
     pub key: Key,
@@ -37,10 +39,20 @@ pub enum Tag {
     UsesSecret(Key),
     /// A pod's cluster key, empty within a tenant, and its node.
     OnNode(Key),
-    /// A running pod's cluster key, empty for a node, and one of its addresses.
+    /// A running pod's cluster key, and one of its addresses.
     HasAddress(Key),
+    /// One that a node or a running pod has, or that a hand-written endpoint names.
+    Address(IpAddr),
+    /// A node's range for pods, or a block of a policy that may hold the addresses of pods.
+    Block(Box<Block>),
     /// The claim that a volume is bound to.
     BoundTo(Key),
+}
+
+impl Tag {
+    pub fn address(text: &Value) -> Option<Self> {
+        text.text().parse().ok().map(|address: IpAddr| Self::Address(address.to_canonical()))
+    }
 }
 
 /// How much of an object is cached.

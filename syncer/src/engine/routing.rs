@@ -2,7 +2,7 @@
 
 use crate::api::Key;
 use crate::cache::{Change, Entry, Tag};
-use crate::kinds::{Flow, Kind};
+use crate::kinds::{Flow, Kind, network};
 use crate::shared::Shared;
 use crate::tenant::Tenant;
 
@@ -19,6 +19,7 @@ pub fn super_changed(shared: &Shared, change: &Change) {
         (change.kind.handler().wake)(tenant, &key, change);
         tenant.enqueue(change.kind, key);
     };
+    network::wake_for_others(shared, entry, change);
     match (change.kind, change.kind.handler().flow) {
         (Kind::Namespace, _) => {
             for owner in change.states().filter_map(|state| state.owner.as_ref()) {
@@ -33,6 +34,7 @@ pub fn super_changed(shared: &Shared, change: &Change) {
                 notify(&tenant, entry.key.clone());
             }
         }
+        (Kind::OtherPod, _) => {}
         (_, Flow::Up) => shared.tenants().iter().for_each(|tenant| notify(tenant, entry.key.clone())),
         (_, Flow::Down) => {
             let Some((tenant, namespace)) = shared.tenant_of(entry.key.namespace()) else { return };

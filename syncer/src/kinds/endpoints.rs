@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::{Handler, Kind, service};
-use crate::api::{Deletion, Key, Resource};
-use crate::cache::Tag;
+use crate::api::{Deletion, Fields, Key, Resource};
+use crate::cache::{Side, Tag, field};
 use crate::engine::{Next, Outcome, Pair};
 use crate::json::Json;
+use crate::policy::ranges::{Block, is_special};
 use crate::policy::{Refusal, refuse};
 use crate::tenant::Tenant;
 
@@ -18,11 +19,17 @@ pub static HANDLER: Handler = Handler {
     tenant_filter: Some("labelSelector=endpointslice.kubernetes.io/managed-by!%3Dendpointslice-controller.k8s.io"),
     // The super cluster's own slices inherit their Service's labels.
     super_filter: Some("labelSelector=endpointslice.kubernetes.io/managed-by%3Dsyncer.tenancy.x-k8s.io"),
+    tags,
     check,
     ..Handler::down(Resource::new("discovery.k8s.io/v1", "EndpointSlice", "endpointslices"), |tenant, key| {
         Box::pin(reconcile(tenant, key))
     })
 };
+
+fn tags(side: Side, _: &str, fields: &Fields<'_>) -> Vec<Tag> {
+    let endpoints: Value = field(fields, "endpoints").filter(|_| side == Side::Tenant).unwrap_or_default();
+    endpoints.items().iter().flat_map(|endpoint| endpoint["addresses"].items()).filter_map(Tag::address).collect()
+}
 
 fn is_copied(slice: &Value) -> bool {
     let service = Key::new(slice["metadata"]["namespace"].text(), slice["metadata"]["labels"][SERVICE_NAME].text());
@@ -31,7 +38,7 @@ fn is_copied(slice: &Value) -> bool {
 
 fn check(tenant: &Tenant, slice: &Value) -> Result<(), Refusal> {
     let endpoints = slice["endpoints"].items().iter().filter(|_| is_copied(slice));
-    check_addresses(tenant, endpoints.flat_map(|endpoint| endpoint["addresses"].items()))
+    check_addresses(tenant, &outside(tenant), endpoints.flat_map(|endpoint| endpoint["addresses"].items()))
 }
 
 /// The same check for the older kind, Endpoints.
@@ -39,12 +46,20 @@ pub fn check_subsets(tenant: &Tenant, endpoints: &Value) -> Result<(), Refusal> 
     let subsets = endpoints["subsets"].items().iter().filter(|_| !service::is_api_server(&Key::of(endpoints)));
     let addresses =
         subsets.flat_map(|subset| subset["addresses"].items().iter().chain(subset["notReadyAddresses"].items()));
-    check_addresses(tenant, addresses.map(|address| &address["ip"]))
+    check_addresses(tenant, &outside(tenant), addresses.map(|address| &address["ip"]))
 }
 
-fn check_addresses<'a>(tenant: &Tenant, addresses: impl IntoIterator<Item = &'a Value>) -> Result<(), Refusal> {
+fn outside(tenant: &Tenant) -> Vec<Block> {
+    tenant.shared.surveyor.survey().outside(&tenant.profile.policy.network)
+}
+
+fn check_addresses<'a>(
+    tenant: &Tenant,
+    outside: &[Block],
+    addresses: impl IntoIterator<Item = &'a Value>,
+) -> Result<(), Refusal> {
     for address in addresses {
-        if !address.text().parse().is_ok_and(|address| is_allowed(tenant, address)) {
+        if !address.text().parse().is_ok_and(|address| is_allowed(tenant, outside, address)) {
             refuse!(
                 "the address {address} is neither one of this cluster's pods nor outside the shared cluster's network"
             );
@@ -53,22 +68,17 @@ fn check_addresses<'a>(tenant: &Tenant, addresses: impl IntoIterator<Item = &'a 
     Ok(())
 }
 
-fn is_allowed(tenant: &Tenant, address: IpAddr) -> bool {
+fn is_allowed(tenant: &Tenant, outside: &[Block], address: IpAddr) -> bool {
     let (address, cluster) = (address.to_canonical(), &tenant.shared.cluster);
-    let held_by = |kind, holder| cluster.has(kind, &Tag::HasAddress(Key::new(holder, &address.to_string())));
-    if is_special(address) || held_by(Kind::Node, "") {
+    let is_held_by = |kind| cluster.has(kind, &Tag::Address(address));
+    if is_special(address) || is_held_by(Kind::Node) {
         return false;
     }
-    held_by(Kind::Pod, &tenant.profile.cluster_key)
-        || tenant.profile.policy.network.outside().iter().any(|block| block.contains(address))
-}
-
-fn is_special(address: IpAddr) -> bool {
-    let is_link_local = match address {
-        IpAddr::V4(address) => address.is_link_local(),
-        IpAddr::V6(address) => address.is_unicast_link_local(),
-    };
-    is_link_local || address.is_loopback() || address.is_unspecified() || address.is_multicast()
+    let is_own = cluster.has(Kind::Pod, &Tag::HasAddress(Key::new(&tenant.profile.cluster_key, &address.to_string())));
+    is_own
+        || (outside.iter().any(|block| block.contains(address))
+            && !is_held_by(Kind::Pod)
+            && !is_held_by(Kind::OtherPod))
 }
 
 async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
@@ -87,7 +97,9 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
 
     // The rest is synced even if some are refused: a pod's address may be another tenant's once that pod has gone.
     let charged = pair.charge(&original, &slice);
-    let is_kept = |endpoint: &&Value| charged.is_ok() && check_addresses(tenant, endpoint["addresses"].items()).is_ok();
+    let outside = outside(tenant);
+    let is_kept =
+        |endpoint: &&Value| charged.is_ok() && check_addresses(tenant, &outside, endpoint["addresses"].items()).is_ok();
     let mut endpoints: Vec<Value> = slice["endpoints"].items().iter().filter(is_kept).cloned().collect();
     endpoints.iter_mut().for_each(|endpoint| drop(endpoint.unset("targetRef")));
     *desired.at("endpoints") = if endpoints.is_empty() { Value::Null } else { endpoints.into() };

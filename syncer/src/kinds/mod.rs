@@ -71,6 +71,7 @@ kinds! {
     Tokens => tokens::HANDLER,
     DisruptionBudget => disruption::HANDLER,
     Event => event::HANDLER,
+    OtherPod => network::OTHER_PODS,
     VirtualCluster => VIRTUAL_CLUSTER,
     Kubeconfig => KUBECONFIG,
     Lease => LEASE,

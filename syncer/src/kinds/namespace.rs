@@ -34,7 +34,10 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
     let holds_claims = !tenant.shared.cluster.in_namespace(Kind::Claim, pair.target.name()).is_empty();
     let is_kept = pair.stale_copy().is_some_and(|copy| holds_claims && !copy.deleting && pair.predates_restore(copy));
     let original = if is_kept { pair.original.clone() } else { pair.current_original(Deletion::default()).await? };
-    let Some(original) = original else { return Ok(Next::Rest) };
+    let Some(original) = original else {
+        network::forget(tenant, key.name());
+        return Ok(Next::Rest);
+    };
     match &pair.copy {
         Some(copy) if copy.deleting => return Err(Problem::Waiting("the namespace to be made anew".into())),
         None if original.deleting => return Ok(Next::Rest),
@@ -47,7 +50,7 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
     let mut desired = translate(&tenant.profile, &pair.target, &object);
     pair.stamp(&mut desired);
     pair.apply(&desired, &[]).await?;
-    network::ensure_boundary(tenant, pair.target.name()).await?;
+    network::ensure_boundary(tenant, key.name(), pair.target.name()).await?;
     Ok(Next::Rest)
 }
 
@@ -72,6 +75,7 @@ pub(super) fn translate(profile: &Profile, target: &Key, namespace: &Value) -> V
         },
     };
     metadata.set("annotations", json!(owner.annotations()));
+    metadata.at("annotations").set(keys::UNISOLATED, (!profile.policy.network.isolated).then_some("true"));
     json!({"metadata": metadata})
 }
 
@@ -90,5 +94,18 @@ mod tests {
         assert_eq!((&*labels["pod-security.kubernetes.io/enforce"], &*labels[keys::TENANT]), ("baseline", "red-uid"));
         assert!(!copy.to_string().contains("istio-injection"));
         assert!(Owner::from_annotations(&annotations).unwrap().holds("red-uid", "shop"));
+    }
+
+    #[test]
+    fn only_the_operator_makes_a_namespace_unisolated() {
+        let claim = json!({keys::UNISOLATED: "true"});
+        let namespace = json!({"metadata": {"name": "shop", "labels": claim, "annotations": claim}});
+        let mut copy = Value::Null;
+        for (isolated, expected) in [(true, Value::Null), (false, json!("true")), (true, Value::Null)] {
+            let profile = profile(json!({"network": {"isolated": isolated}}));
+            let desired = translate(&profile, &Key::global("key-shop"), &namespace);
+            profile.filter.merge_down(&mut copy, &desired["metadata"], false);
+            assert_eq!(copy["annotations"][keys::UNISOLATED], expected);
+        }
     }
 }

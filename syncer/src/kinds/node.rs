@@ -16,7 +16,8 @@ use crate::clock::{micro_time, timestamp};
 use crate::engine::{Next, Outcome, Problem, mirror, mirrored_metadata};
 use crate::json::Json;
 use crate::lock;
-use crate::policy::Policy;
+use crate::policy::ranges::Block;
+use crate::policy::{Policy, survey};
 use crate::tenant::Tenant;
 
 /// A node outlives its last pod by this long, so that it does not come and go with every Job.
@@ -55,8 +56,10 @@ fn stamp_heartbeat(node: &mut Value) {
 }
 
 fn tags(side: Side, _: &str, fields: &Fields<'_>) -> Vec<Tag> {
-    let status: Value = field(fields, "status").filter(|_| side == Side::Super).unwrap_or_default();
-    status["addresses"].items().iter().map(|address| Tag::HasAddress(Key::global(address["address"].text()))).collect()
+    let part = |name| field::<Value>(fields, name).filter(|_| side == Side::Super).unwrap_or_default();
+    let (spec, status) = (part("spec"), part("status"));
+    let ranges = survey::pod_ranges(&spec).map(|range| Tag::Block(Block::from(&range).into()));
+    survey::node_addresses(&status).map(|(_, address)| Tag::Address(address)).chain(ranges).collect()
 }
 
 fn wake(tenant: &Tenant, _: &Key, change: &Change) {

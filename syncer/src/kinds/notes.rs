@@ -1,6 +1,6 @@
 //! What the translators remember of a tenant between jobs. Losing it loses nothing that matters.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -16,6 +16,8 @@ pub struct Notes {
     pub(super) idle_nodes: Mutex<HashMap<Key, Instant>>,
     /// The events that have yet to go up.
     pub(super) events: Mutex<HashMap<Key, Arc<Entry>>>,
+    /// The namespaces whose openings depend on what their pods call their ports.
+    pub(super) named_ports: Mutex<HashSet<String>>,
     service_locks: [tokio::sync::Mutex<()>; 16],
 }
 

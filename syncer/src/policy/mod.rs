@@ -5,6 +5,7 @@ mod pod_security;
 pub mod quantity;
 pub mod quota;
 pub mod ranges;
+pub mod survey;
 
 use std::num::NonZeroUsize;
 

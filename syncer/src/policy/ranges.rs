@@ -2,12 +2,10 @@
 
 use std::net::IpAddr;
 
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::Network;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Block {
     pub cidr: IpNet,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -56,15 +54,17 @@ impl Block {
     }
 }
 
-impl Network {
-    /// The addresses beyond the super cluster that a tenant's pods may talk to.
-    pub fn outside(&self) -> Vec<Block> {
-        let families = [IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())];
-        let beyond = families.iter().filter_map(|all| {
-            Block { cidr: *all, except: self.cluster_ranges.clone() }.intersection(&Block::from(all))
-        });
-        beyond.chain(self.allowed_ranges.iter().map(Block::from)).collect()
+pub fn is_link_local(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
     }
+}
+
+/// Whether it means something else on each host or link.
+pub fn is_special(address: IpAddr) -> bool {
+    let address = address.to_canonical();
+    is_link_local(address) || address.is_loopback() || address.is_unspecified() || address.is_multicast()
 }
 
 #[cfg(test)]

@@ -1,5 +1,4 @@
-//! The lab enforces no NetworkPolicy. These tests show that the real apiserver takes the policies and that they are in
-//! place; the syncer's property tests show what they mean.
+//! The policies of the boundary as objects. `network` shows what they do to packets.
 
 use isolation_integration::{Site, items, object};
 use serde_json::{Value, json};

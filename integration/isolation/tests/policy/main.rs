@@ -1,4 +1,4 @@
-//! What a tenant may not do. These tests only submit objects, and never connect to an address that one names.
+//! What a tenant may not do. Only the tests in `network` send packets, to servers that they start in the lab.
 
 #![cfg(test)]
 
@@ -7,6 +7,7 @@ mod credentials;
 mod forbidden;
 mod grants;
 mod metadata;
+mod network;
 mod quota;
 mod refusals;
 

@@ -2,15 +2,30 @@
 
 use serde_json::{Value, json};
 use vc_tenancy::control_plane::{API_PORT, API_SERVER};
-use vc_tenancy::{VN_AGENT_PORT, keys};
+use vc_tenancy::{BOUNDARY, VN_AGENT_PORT, keys};
 
+use super::rules::{Rule, within_boundary};
 use crate::json::Json;
 use crate::policy::ranges::Block;
+use crate::policy::survey::Survey;
 use crate::tenant::Profile;
 
-pub const PREFIX: &str = "vc-boundary";
 /// What may come in, what may go out, and that nothing else may.
-pub const NAMES: [&str; 3] = ["vc-boundary-ingress", "vc-boundary-egress", PREFIX];
+pub const NAMES: [&str; 3] = ["vc-boundary-ingress", "vc-boundary-egress", BOUNDARY];
+pub const DNS_PORT: u16 = 53;
+
+/// A tenant's policy, applied to the super cluster as it is now.
+pub struct Bounds<'a> {
+    pub profile: &'a Profile,
+    pub survey: &'a Survey,
+    pub outside: Vec<Block>,
+}
+
+impl<'a> Bounds<'a> {
+    pub fn new(profile: &'a Profile, survey: &'a Survey) -> Self {
+        Self { profile, survey, outside: survey.outside(&profile.policy.network) }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -36,6 +51,15 @@ impl Direction {
             Self::Egress => "tenancy.x-k8s.io/isolated-egress",
         }
     }
+
+    /// Selects all other pods.
+    pub fn undecided(self) -> Value {
+        lacking(self.label())
+    }
+}
+
+pub fn lacking(label: &str) -> Value {
+    json!({"matchExpressions": [{"key": label, "operator": "DoesNotExist"}]})
 }
 
 pub fn own_pods(profile: &Profile) -> Value {
@@ -70,7 +94,7 @@ pub fn ports(port: u16, protocols: &[&str]) -> Value {
     protocols.iter().map(|protocol| json!({"protocol": protocol, "port": port})).collect()
 }
 
-fn policy(pods: Value, direction: Direction, rules: Vec<Value>) -> Value {
+pub fn policy(pods: Value, direction: Direction, rules: Vec<Value>) -> Value {
     let (name, field, _) = direction.names();
     json!({"podSelector": pods, "policyTypes": [name], field: rules})
 }
@@ -80,10 +104,9 @@ fn deny_all() -> Value {
 }
 
 /// The specs for [`NAMES`] in each of a tenant's super namespaces.
-pub fn around_pods(profile: &Profile) -> [Value; 3] {
+pub fn around_pods(bounds: &Bounds<'_>) -> [Value; 3] {
     let [ingress, egress] = Direction::BOTH.map(|direction| {
-        let undecided = json!({"matchExpressions": [{"key": direction.label(), "operator": "DoesNotExist"}]});
-        policy(undecided, direction, super::rules::within_boundary(profile, direction, &json!({})))
+        policy(direction.undecided(), direction, within_boundary(bounds, &Rule::new(direction, &Value::Null), &[]))
     });
     [ingress, egress, deny_all()]
 }
@@ -102,14 +125,12 @@ pub fn around_control_plane(profile: &Profile, own_namespace: &str) -> [Value; 3
         in_namespace(own_namespace, Some(json!({"app.kubernetes.io/name": "vc-syncer"}))),
     ];
     peers.extend(profile.policy.network.control_plane_ranges.iter().map(ip_peer));
-    let dns = in_namespace("kube-system", Some(json!({"k8s-app": "kube-dns"})));
-    let mut rules = vec![
+    let rules = vec![
         json!({"to": peers}),
-        json!({"to": [dns], "ports": ports(53, &["UDP", "TCP"])}),
+        // The super cluster's DNS may be pods, a cache on each node or a cloud's, and no peer names them all.
+        json!({"ports": ports(DNS_PORT, &["UDP", "TCP"])}),
         json!({"ports": ports(VN_AGENT_PORT, &["TCP"])}),
     ];
-    let resolvers: Vec<Value> = profile.policy.network.resolvers.iter().map(ip_peer).collect();
-    rules.extend((!resolvers.is_empty()).then(|| json!({"to": resolvers, "ports": ports(53, &["UDP", "TCP"])})));
     let mut closed = deny_all();
     closed.set("ingress", json!([{"from": [each_other, in_namespace(own_namespace, None)]}]));
     [ingress, policy(json!({}), Direction::Egress, rules), closed]
