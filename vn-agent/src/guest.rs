@@ -34,7 +34,8 @@ pub async fn connect(daemon: &Path, pod: &PodNames) -> Result<Option<GuestStream
         Ok(Answer::Connected) => return Ok(Some(GuestStream { socket, unsent: Vec::new() })),
         Ok(Answer::Busy(limit)) => return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, limit)),
         Ok(Answer::Unsupported) => {
-            let message = "this Kata pod's guest can't forward ports: ask the operator to update the guest image with a \
+            // No colon: client-go would read the text as YAML, and print an empty Status.
+            let message = "this Kata pod's guest can't forward ports; ask the operator to update the guest image with a \
                            current kata-routes-guest, then recreate the pod";
             return Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, message));
         }
