@@ -23,6 +23,8 @@ pub const ROOT_NAMESPACE: &str = "tenancy.x-k8s.io/vcrootns";
 pub const CONTAINERS: &str = "tenancy.x-k8s.io/containers";
 /// Annotation on Services: the ClusterIP in the tenant.
 pub const CLUSTER_IP: &str = "tenancy.x-k8s.io/clusterIP";
+/// Annotation on the headless Service that stands for a tenant's ExternalName Service: that name.
+pub const EXTERNAL_NAME: &str = "tenancy.x-k8s.io/external-name";
 /// Label, `true` on the nodes that the syncer puts into a tenant.
 pub const VIRTUAL_NODE: &str = "tenancy.x-k8s.io/virtualnode";
 /// Label, `true` on the StorageClasses and PriorityClasses that tenants get to see.

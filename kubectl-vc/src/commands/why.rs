@@ -19,7 +19,7 @@ use crate::wait::State;
 /// The namespaced kinds that the syncer copies down, each with the case in which it does not.
 const COPIED: [(&str, &str); 11] = [
     ("Pod", "a pod with scheduling gates waits in the tenant"),
-    ("Service", "ExternalName Services and default/kubernetes are not copied"),
+    ("Service", "default/kubernetes and the syncer's own ExternalName Service are not copied"),
     ("ConfigMap", ""),
     ("Secret", "a Secret is copied only while a pod or an Ingress names it"),
     ("ServiceAccount", ""),

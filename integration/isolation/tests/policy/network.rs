@@ -3,7 +3,8 @@
 use isolation_integration::{Site, items, list, object, pod};
 use serde_json::{Value, json};
 use vc_harness::lab::NODES;
-use vc_harness::{Cluster, Run, eventually, eventually_eq, some_cpu};
+use vc_harness::{Cluster, Run, assert_contains, eventually, eventually_eq, some_cpu};
+use vc_tenancy::keys;
 
 use crate::assert_refused;
 use crate::forbidden::slice;
@@ -138,6 +139,54 @@ fn published_ports_are_reached_from_any_node_and_by_no_neighbour() {
         site.kubectl(&["delete", "ingress", name]);
         eventually_eq("the backend to close", [false, false], from_node);
     }
+}
+
+fn external_name(name: &str) -> Value {
+    object("Service", "alias", json!({"spec": {"type": "ExternalName", "externalName": name}}))
+}
+
+#[test]
+fn the_copy_of_an_external_name_leads_nowhere_and_follows_changes_of_type() {
+    let site = Site::new("beta", "alias");
+    let await_copy = |name: Value, address: &str| {
+        eventually_eq("the copy", json!([name, "ClusterIP", address]), || {
+            let copy = site.copy("service/alias");
+            json!([
+                copy["metadata"]["annotations"][keys::EXTERNAL_NAME],
+                copy["spec"]["type"],
+                copy["spec"]["clusterIP"]
+            ])
+        });
+    };
+    for asked in [Value::Null, json!("None")] {
+        for name in ["one.example", "two.example"] {
+            site.apply(external_name(name));
+            await_copy(json!(name), "None");
+            let spec = site.copy("service/alias")["spec"].take();
+            assert!(spec["selector"].is_null() && spec["ports"].is_null(), "{spec}");
+        }
+        let mut spec = json!({"type": "ClusterIP", "selector": {"app": "web"}, "ports": [{"port": 80}]});
+        if !asked.is_null() {
+            spec["clusterIP"] = asked;
+        }
+        site.apply(object("Service", "alias", json!({"spec": spec})));
+        await_copy(Value::Null, &site.field("service/alias", ".spec.clusterIP"));
+        eventually_eq("the selector", "web", || site.below.field("service/alias", ".spec.selector.app"));
+    }
+}
+
+#[test]
+fn trace_follows_an_external_name() {
+    let site = Site::new("beta", "traced");
+    server(&site, "web", json!({}));
+    let spec = json!({"selector": {"app": "web"}, "ports": [{"port": PUBLISHED}]});
+    let target = format!("web.{}.svc.cluster.local", site.name());
+    site.apply(list([object("Service", "web", json!({"spec": spec})), external_name(&target)]));
+    eventually_eq("the alias", true, || reaches(&site, "web", "alias", PUBLISHED));
+
+    let arguments = ["trace", "web", &format!("alias:{PUBLISHED}"), "--tenant=beta", "-n", site.name()];
+    let trace = eventually("a trace", || Cluster::super_cluster().program("kata-routes").args(arguments).attempt());
+    assert_contains(&trace, &site.field("service/web", ".spec.clusterIP"));
 }
 
 /// Deletes an object of the super cluster, also when the test fails.

@@ -1,10 +1,12 @@
 //! Services go down with the addresses and ports that the webhook reserved for them. Load-balancer status goes up.
 
+mod alias;
 mod reservation;
 
 use serde_json::Value;
 use vc_tenancy::keys;
 
+use self::alias::is_alias;
 pub use self::reservation::reserve;
 use super::{Handler, Kind};
 use crate::api::{Deletion, Key, Resource};
@@ -16,7 +18,7 @@ use crate::tenant::Tenant;
 
 pub static HANDLER: Handler = Handler {
     check: |tenant, service| check(&tenant.profile.policy, &service["spec"]),
-    usage: |service| if is_only_a_name(service) { Usage::default() } else { Usage::one(Amount::Services) },
+    usage,
     adopts: |existing, object| existing.origin.is_none() && reservation::age(object).is_some(),
     ..Handler::down(Resource::new("v1", "Service", "services"), |tenant, key| Box::pin(reconcile(tenant, key)))
 };
@@ -26,9 +28,13 @@ pub fn is_api_server(key: &Key) -> bool {
     (key.namespace(), key.name()) == ("default", "kubernetes")
 }
 
-/// The tenant's DNS answers for these. In the super cluster they could lead an ingress controller anywhere.
+/// The tenant's DNS answers for these.
 pub fn is_only_a_name(service: &Value) -> bool {
     service["spec"]["type"] == "ExternalName"
+}
+
+fn usage(service: &Value) -> Usage {
+    if is_only_a_name(service) || is_alias(service) { Usage::default() } else { Usage::one(Amount::Services) }
 }
 
 fn check(policy: &Policy, spec: &Value) -> Result<(), Refusal> {
@@ -65,8 +71,7 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
     };
     let service = original.value();
     if is_only_a_name(&service) {
-        pair.withdraw().await?;
-        return reservation::expire(&pair).await;
+        return alias::reconcile(&pair, &original, &service).await;
     }
     check(&tenant.profile.policy, &service["spec"])?;
     pair.charge(&original, &service)?;
@@ -77,7 +82,7 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
         if let Some(remaining) = reservation::awaits_update(&existing, &original) {
             return Ok(Next::After(remaining));
         }
-        if existing["spec"]["clusterIP"] != *address && !copy.deleting {
+        if (existing["spec"]["clusterIP"] != *address || is_alias(&existing)) && !copy.deleting {
             pair.confirm_original().await?;
             tenant.shared.cluster.delete(Kind::Service, copy, Deletion::if_unchanged(copy.version)).await?;
             return Err(Problem::Stale);
@@ -105,6 +110,18 @@ mod tests {
 
     use super::*;
     use crate::testing::profile;
+
+    #[test]
+    fn the_annotation_of_an_alias_frees_no_real_service_from_the_quota() {
+        let counts = |spec: Value| {
+            usage(&json!({"metadata": {"annotations": {keys::EXTERNAL_NAME: "a.example"}}, "spec": spec}))
+                != Usage::default()
+        };
+        assert!(!counts(json!({"clusterIP": "None"})) && !counts(json!({"type": "ExternalName"})));
+        assert!(
+            counts(json!({"clusterIP": "10.96.0.9"})) && counts(json!({"clusterIP": "None", "selector": {"a": "b"}}))
+        );
+    }
 
     #[test]
     fn ways_in_from_outside_take_a_grant() {

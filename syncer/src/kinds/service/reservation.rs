@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::is_only_a_name;
+use super::{is_alias, is_only_a_name};
 use crate::api::{Deletion, Key};
 use crate::cache::{Entry, Part};
 use crate::clock::{seconds_since, timestamp};
@@ -105,7 +105,11 @@ async fn reserve_new(pair: &Pair<'_>, service: &Value, old: &Value) -> Result<Op
         Some(copy) => {
             tenant.confirm_identity().await?;
             cluster.delete(Kind::Service, copy, Deletion::default()).await?;
-            return Err(Problem::Waiting("an earlier Service of this name to go".into()));
+            if !is_alias(&copy.value()) {
+                return Err(Problem::Waiting("an earlier Service of this name to go".into()));
+            }
+            // At once, or a worker would put the alias back for as long as its original is an ExternalName Service.
+            cluster.create(Kind::Service, &reservation).await
         }
         None => cluster.create(Kind::Service, &reservation).await,
     };
