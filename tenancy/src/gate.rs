@@ -15,6 +15,10 @@ pub const LISTENER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 10563)
 /// It is a loopback address, so it needs no route, works in IPv6-only pods and never leaves the guest.
 pub const SENTINEL: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 107, 114, 1), 10563);
 
+/// The node daemon sends a datagram from 0.0.0.0 to here once the firewall stands. No router forwards such a datagram
+/// and no pod's firewall lets one out, and it needs no address or route, so it works in IPv6-only pods too.
+pub const ALL_CLEAR: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::BROADCAST, 10563);
+
 /// The reason of the event that says why a pod waits at the gate.
 pub const FAILURE: &str = "KataRoutesFailed";
 

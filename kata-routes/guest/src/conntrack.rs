@@ -4,9 +4,8 @@ use std::collections::HashSet;
 use std::io;
 use std::net::SocketAddr;
 
+use kata_routes_kernel::netlink::{Attributes, Header, Messages, Socket};
 use kata_routes_table::{Destination, Frontend, Protocol, Route, Table, ip_from_bytes};
-
-use crate::netlink::{Attributes, Header, Messages, Socket};
 
 /// From `linux/netfilter/nfnetlink_conntrack.h`.
 const GET: i32 = 1;

@@ -1,29 +1,24 @@
 //! Keeps one nftables table equal to a routing table.
 //!
-//! `layout` turns routes into a [`Ruleset`], `read` gets one from the kernel, `plan` finds the steps from one to
-//! another, and `write` makes those one transaction. `interpret` undoes `layout`, for people to see.
+//! `layout` turns routes into a [`Ruleset`], and `interpret` undoes that, for people to see.
 
-mod abi;
-mod expression;
 mod interpret;
 mod layout;
-mod plan;
-mod read;
-mod ruleset;
-mod write;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Context;
+use kata_routes_kernel::netlink::Socket;
+use kata_routes_kernel::nft::plan::{self, Step};
+use kata_routes_kernel::nft::{Ruleset, read, write};
 use kata_routes_table::{Destination, Installed, Route, Table};
 
-use self::plan::Step;
-use self::ruleset::Ruleset;
-use crate::netlink::Socket;
+use self::layout::TABLE;
 
 /// A ruined table can differ in every element, and a few examples tell as much as all.
 const MAX_FAULTS: usize = 20;
+const NEEDS: &str = "it needs NF_TABLES_INET, NFT_NAT, NFT_CT, NFT_NUMGEN and NFT_REJECT, as from Kata 3.23";
 
 #[derive(Default)]
 pub struct Nftables {
@@ -75,7 +70,8 @@ impl Nftables {
     }
 
     fn install(&mut self, wanted: &Ruleset) -> anyhow::Result<bool> {
-        let count = read::transaction_count(&mut self.socket).context("the guest's kernel offers no nftables")?;
+        let count = read::transaction_count(&mut self.socket)
+            .with_context(|| format!("the guest's kernel offers no nftables ({NEEDS})"))?;
         if let Some(held) = self.read()?.filter(|held| held.can_become(wanted)) {
             let steps = plan::between(&held, wanted);
             match self.commit(count, &steps) {
@@ -83,16 +79,15 @@ impl Nftables {
                 Err(error) => tracing::warn!(%error, "the kernel refused a repair; replacing the table"),
             }
         }
-        let nothing = Ruleset::default();
-        let steps: Vec<_> = [Step::ReplaceTable].into_iter().chain(plan::between(&nothing, wanted)).collect();
-        self.commit(count, &steps).context("the guest's kernel refused the nftables rules")?;
+        self.commit(count, &plan::from_nothing(&TABLE, wanted))
+            .with_context(|| format!("the guest's kernel refused the nftables rules ({NEEDS})"))?;
         Ok(true)
     }
 
     /// What the kernel holds, whatever was meant.
     pub fn inspect(&mut self) -> anyhow::Result<Installed> {
         let Some(held) = self.read()? else {
-            return Ok(Installed { faults: vec![Step::ReplaceTable.to_string()], ..Installed::default() });
+            return Ok(Installed { faults: vec![Step::ReplaceTable(&TABLE).to_string()], ..Installed::default() });
         };
         let table = interpret::routes(&held);
         let proper = layout::of(table.routes());
@@ -101,14 +96,12 @@ impl Nftables {
     }
 
     fn read(&mut self) -> anyhow::Result<Option<Ruleset>> {
-        read::ruleset(&mut self.socket).context("can't read the guest's nftables")
+        read::ruleset(&mut self.socket, &TABLE).context("can't read the guest's nftables")
     }
 
     fn commit(&mut self, count: u32, steps: &[Step]) -> std::io::Result<()> {
         self.clean_at = None;
-        if !steps.is_empty() {
-            self.socket.exchange(&write::transaction(steps), |_| {})?;
-        }
+        write::commit(&mut self.socket, &TABLE, steps)?;
         self.clean_at = Some(count.wrapping_add(u32::from(!steps.is_empty())));
         Ok(())
     }

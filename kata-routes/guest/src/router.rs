@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
+use kata_routes_kernel::netlink::Socket;
 use kata_routes_table::{Destination, Installed, Route, Table};
 use vc_proto::{Ack, Commit};
 
 use crate::conntrack;
 use crate::ip_routes::IpRoutes;
-use crate::netlink::Socket;
 use crate::nft::Nftables;
 
 /// For each destination its new route, or none.

@@ -7,15 +7,17 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
+use kata_routes_firewall::{Firewall, Mode, Settings};
 use kata_routes_table::IpNet;
 use prometheus_client::registry::Registry;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::Instant;
 use vc_daemon::{LogOptions, Readiness};
 
 use crate::guests::{Credentials, Driver, Fleet, Node};
 use crate::metrics::Metrics;
 use crate::routing::SharedCatalog;
-use crate::{debug, watch};
+use crate::{debug, firewall, watch};
 
 const ADMIN_PORT: u16 = 10561;
 
@@ -24,6 +26,12 @@ pub struct Options {
     /// The node that this daemon runs on
     #[arg(long, env = "NODE_NAME")]
     node_name: String,
+    /// What the firewall does to tenants' pods
+    #[arg(long, value_enum, value_name = "MODE", default_value = "off", overrides_with = "firewall")]
+    firewall: Mode,
+    /// Whether Services are routed inside guests
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    routes: bool,
     /// The RuntimeClasses whose pods bypass kube-proxy
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "kata")]
     runtime_classes: Vec<String>,
@@ -55,6 +63,8 @@ pub struct Options {
     #[arg(long, env = "POD_IP", default_value = "0.0.0.0")]
     pod_ip: IpAddr,
     #[command(flatten)]
+    forward: crate::forward::Options,
+    #[command(flatten)]
     log: LogOptions,
 }
 
@@ -68,14 +78,21 @@ fn interval(text: &str) -> anyhow::Result<Duration> {
 pub async fn run(options: Options) -> anyhow::Result<()> {
     options.log.init()?;
     let stop = vc_daemon::shutdown_signal()?;
-    let credentials = Credentials::open(options.tls_dir)?;
+    let credentials = Credentials::new(options.tls_dir);
+    if options.routes {
+        credentials.check()?;
+    }
     let client = kube::Client::try_default().await.context("can't set up a client of the super cluster")?;
     let (mut registry, readiness) = (Registry::with_prefix("kata_routes"), Readiness::default());
+    raise_descriptor_limit()?;
+    let (guest_classes, scan_interval) = (options.runtime_classes.clone(), options.scan_interval);
+    let firewall = Firewall::start(Settings { mode: options.firewall, guest_classes, scan_interval })?;
+    let keeper = firewall::Keeper::new(firewall.clone(), &mut registry);
     let nftables = options.runtime_classes.into_iter().map(|class| (class, Driver::Nftables));
     let iptables = options.iptables_runtime_classes.into_iter().map(|class| (class, Driver::Iptables));
     let node = Arc::new(Node {
         name: options.node_name,
-        drivers: nftables.chain(iptables).collect(),
+        drivers: nftables.chain(iptables).filter(|_| options.routes).collect(),
         cri_socket: options.cri_socket,
         shim_dirs: options.shim_dirs,
         scan_interval: options.scan_interval,
@@ -90,12 +107,22 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     vc_daemon::serve_admin(admin_address, registry, readiness.clone())?;
     let serve = async {
         // A guest keeps the rules that it has until everything is known. Half a table would break its Services.
-        watch::start(&fleet, options.service_cidrs).await;
-        debug::serve(&options.socket, fleet.clone())?;
-        readiness.set(true);
+        let pods_and_policies = watch::start_for_firewall(&node, &keeper);
+        watch::start(&fleet, &firewall, options.service_cidrs).await;
+        debug::serve(&options.socket, debug::Daemon { fleet: fleet.clone(), firewall: firewall.clone() })?;
+        crate::forward::serve(options.forward, fleet.clone())?;
         tracing::info!(node = node.name, "serving");
-        fleet.run().await;
+        tokio::join!(fleet.run(), async {
+            pods_and_policies.await;
+            keeper.run(&node, &readiness).await;
+        });
         anyhow::Ok(())
     };
     stop.run_until_cancelled(serve).await.unwrap_or(Ok(()))
+}
+
+/// A guest takes half a dozen descriptors, and container runtimes start us with room for 1,024.
+fn raise_descriptor_limit() -> std::io::Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?)
 }

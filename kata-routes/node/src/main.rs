@@ -1,11 +1,14 @@
-//! Makes Services work in Kata guests whose traffic bypasses the node, and explains it when they don't.
+//! Enforces tenants' NetworkPolicies, makes Services work in Kata guests that bypass the node, and explains both.
 
 mod daemon;
 mod debug;
+mod firewall;
+mod forward;
 mod gate;
 mod guests;
 mod metrics;
 mod routing;
+mod uninstall;
 mod watch;
 
 use std::process::ExitCode;
@@ -15,7 +18,7 @@ use clap::{Parser, Subcommand};
 /// What `diff` and `trace` keep apart from 1, their answer that something is wrong.
 const TROUBLE: u8 = 2;
 
-/// Service routing for Kata guests whose traffic bypasses the node
+/// The firewall around tenants' pods, and Service routing for Kata guests that bypass the node
 #[derive(Parser)]
 #[command(name = "kata-routes", version)]
 struct Cli {
@@ -29,8 +32,10 @@ enum Command {
     Debug(debug::Command),
     /// Run the node daemon
     Node(daemon::Options),
-    /// Wait until this pod can reach Services. It is meant as the first init container
-    Gate,
+    /// Wait until this pod's rules are in. It is meant as the first init container
+    Gate(gate::Options),
+    /// Have every node remove its firewall rules, before the chart goes
+    Uninstall(uninstall::Options),
     /// Put a question to this node's daemon, for a workstation
     #[command(hide = true)]
     Relay { question: String },
@@ -42,7 +47,8 @@ async fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Debug(command) => command.run().await,
         Command::Node(options) => daemon::run(options).await.map(|()| ExitCode::SUCCESS),
-        Command::Gate => Ok(gate::run().await),
+        Command::Gate(options) => Ok(gate::run(options).await),
+        Command::Uninstall(options) => uninstall::run(options).await.map(|()| ExitCode::SUCCESS),
         Command::Relay { question } => debug::relay(&question).await.map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {

@@ -6,5 +6,5 @@ mod objects;
 mod view;
 
 pub use catalog::{Catalog, Scope, SharedCatalog};
-pub use objects::{Key, Service, Slice, Tenancy, Tenant};
+pub use objects::{Key, SERVICE_NAME, Service, Slice, Tenancy, Tenant};
 pub use view::{Update, sentinel};

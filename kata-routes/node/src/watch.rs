@@ -1,4 +1,4 @@
-//! Feeds the catalog and the fleet from the super cluster.
+//! Feeds the catalog, the fleet and the firewall from the super cluster.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Debug;
@@ -8,7 +8,8 @@ use std::sync::Arc;
 use futures::{StreamExt, future};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use k8s_openapi::api::networking::v1::ServiceCIDR;
+use k8s_openapi::api::networking::v1::{NetworkPolicy, ServiceCIDR};
+use kata_routes_firewall::{Firewall, Mode, Pod, PodObject, Policy};
 use kata_routes_table::IpNet;
 use kube::core::DeserializeGuard;
 use kube::runtime::WatchStreamExt;
@@ -18,15 +19,24 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use vc_tenancy::VirtualCluster;
 
+use crate::firewall::Keeper;
 use crate::guests::{Fleet, Node};
 use crate::routing::{Key, Service, Slice, Tenancy, Tenant};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// Returns once everything has been listed. The watches go on in the background.
-pub async fn start(fleet: &Arc<Fleet>, ranges: Vec<IpNet>) {
+pub async fn start(fleet: &Arc<Fleet>, firewall: &Arc<Firewall>, ranges: Vec<IpNet>) {
     let (node, all) = (fleet.node(), Config::default);
     let (fleet, name) = (fleet.clone(), &node.name);
+    let set_ranges = {
+        let firewall = firewall.clone();
+        move |node: &Node, ranges: Vec<IpNet>| {
+            firewall.change(|cluster| cluster.set_service_ranges(ranges.clone()));
+            node.catalog.lock().set_ranges(ranges);
+        }
+    };
+    let firewall = firewall.clone();
     let mut listed = vec![
         follow(
             node,
@@ -40,8 +50,9 @@ pub async fn start(fleet: &Arc<Fleet>, ranges: Vec<IpNet>) {
             let slice = it.and_then(|slice| Slice::read(slice, &node.name));
             node.catalog.lock().set_slice(key, slice);
         }),
-        follow(node, all(), |node, key, it: Option<core::Namespace>| {
-            node.catalog.lock().set_namespace(key.name, it.map(|namespace| Tenancy::read(namespace.annotations())));
+        follow(node, all(), move |node, key, it: Option<core::Namespace>| {
+            node.catalog.lock().set_namespace(key.name.clone(), it.as_ref().map(|it| Tenancy::read(it.annotations())));
+            firewall.change(|cluster| cluster.set_namespace(key.name, it.map(|it| it.metadata.into())));
         }),
         follow(node, all(), |node, key, it: Option<DeserializeGuard<VirtualCluster>>| {
             match it.map(|guard| guard.0.map_err(|invalid| invalid.error)).transpose() {
@@ -63,12 +74,30 @@ pub async fn start(fleet: &Arc<Fleet>, ranges: Vec<IpNet>) {
                 Some(ranges) => objects.insert(key, ranges),
                 None => objects.remove(&key),
             };
-            node.catalog.lock().set_ranges(objects.values().flatten().filter_map(|text| text.parse().ok()).collect());
+            set_ranges(node, objects.values().flatten().filter_map(|text| text.parse().ok()).collect());
         }));
     } else {
-        node.catalog.lock().set_ranges(ranges);
+        set_ranges(node, ranges);
     }
     future::join_all(listed).await;
+}
+
+/// The result is ready once everything has been listed. While it is off, the firewall needs only this node's pods.
+pub fn start_for_firewall(node: &Arc<Node>, keeper: &Arc<Keeper>) -> impl Future + use<> {
+    let (keeper, firewall, mut pods) = (keeper.clone(), keeper.firewall.clone(), Config::default());
+    let mut listed = Vec::new();
+    if firewall.mode == Mode::Off {
+        pods = pods.fields(&format!("spec.nodeName={}", node.name));
+    } else {
+        listed.push(follow(node, Config::default(), move |_, key, it: Option<NetworkPolicy>| {
+            let policy = it.map(Policy::from);
+            firewall.change(|cluster| cluster.set_policy(key, policy));
+        }));
+    }
+    listed.push(follow(node, pods, move |node, key, it: Option<PodObject>| {
+        keeper.set_pod(key, it.map(|object| Pod::read(object, &node.name)));
+    }));
+    future::join_all(listed)
 }
 
 /// Calls `set` with every object, and with `None` for each that goes, even if it went while the watch was broken.

@@ -2,11 +2,10 @@
 
 use std::net::SocketAddr;
 
+use kata_routes_kernel::nft::{Chain, Expression, Rule, Ruleset, Value};
 use kata_routes_table::{Action, Affinity, Destination, Frontend, IpNet, Protocol, Route, Table, ip_from_bytes};
 
-use super::expression::Expression;
 use super::layout::{self, FAMILIES, Family};
-use super::ruleset::{Chain, Rule, Ruleset, Value};
 
 pub fn routes(ruleset: &Ruleset) -> Table {
     let elements = |set: &str| ruleset.sets.get(set).into_iter().flat_map(|set| &set.elements);

@@ -11,25 +11,16 @@
 //! A NAT chain sees only a connection's first packet, so nothing here touches established connections.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use kata_routes_kernel::nft::{Chain, DataType, Expression, Hook, Rule, Ruleset, Set, Shape, TableName, Value, Word};
 use kata_routes_table::{Action, Affinity, Destination, Frontend, IpNet, Protocol, Route, ip_to_bytes};
 
-use super::expression::{Expression, Word};
-use super::ruleset::{Chain, DataType, Hook, Rule, Ruleset, Set, Shape, Value};
-
-pub const TABLE: &str = "kata-routes";
+pub static TABLE: LazyLock<TableName> = LazyLock::new(|| TableName::inet("kata-routes"));
 pub const OUTPUT: &str = "output";
 pub const REFUSE: &str = "refuse";
 /// Just after the usual NAT priority. A service mesh's redirect comes first, as it does before kube-proxy.
 const PRIORITY: i32 = libc::NF_IP_PRI_NAT_DST + 1;
-
-/// nft's type numbers. It packs those of a concatenation into six bits each.
-const PROTOCOL: DataType = DataType { id: 12, bytes: 4 };
-const PORT: DataType = DataType { id: 13, bytes: 4 };
-const INDEX: DataType = DataType { id: 19, bytes: 4 };
-const TYPE_BITS: u32 = 6;
-const VERDICT: DataType = DataType { id: libc::NFT_DATA_VERDICT, bytes: 16 };
 
 pub struct Family {
     number: u8,
@@ -45,7 +36,7 @@ pub const FAMILIES: [Family; 2] = [
     Family {
         number: libc::NFPROTO_IPV4 as u8,
         version: 4,
-        address: DataType { id: 7, bytes: 4 },
+        address: DataType::IPV4,
         source_offset: 12,
         services: "services4",
         endpoints: "endpoints4",
@@ -54,7 +45,7 @@ pub const FAMILIES: [Family; 2] = [
     Family {
         number: libc::NFPROTO_IPV6 as u8,
         version: 6,
-        address: DataType { id: 8, bytes: 16 },
+        address: DataType::IPV6,
         source_offset: 8,
         services: "services6",
         endpoints: "endpoints6",
@@ -87,11 +78,11 @@ fn frame() -> Ruleset {
     let mut ruleset = Ruleset::default();
     let mut output = Vec::new();
     for family in &FAMILIES {
-        let key = [family.address, PROTOCOL, PORT];
-        let map = |key, value| Shape { flags: libc::NFT_SET_MAP as u32, key, value: Some(value) };
+        let frontend = DataType::concatenate(&[family.address, DataType::PROTOCOL, DataType::PORT]);
+        let backend = DataType::concatenate(&[family.address, DataType::PORT]);
         let shapes = [
-            (family.services, map(concatenate(&key), VERDICT)),
-            (family.endpoints, map(concatenate(&[concatenate(&key), INDEX]), concatenate(&[family.address, PORT]))),
+            (family.services, Shape::map(frontend, DataType::VERDICT)),
+            (family.endpoints, Shape::map(DataType::concatenate(&[frontend, DataType::NUMBER]), backend)),
             (family.cluster_ips, Shape { key: family.address, ..Shape::default() }),
         ];
         ruleset.sets.extend(shapes.map(|(name, shape)| (name.to_owned(), Set { shape, ..Set::default() })));
@@ -110,6 +101,7 @@ fn frame() -> Ruleset {
         number: libc::NF_INET_LOCAL_OUT as u32,
         priority: PRIORITY,
         policy: libc::NF_ACCEPT as u32,
+        device: None,
     };
     ruleset.chains.insert(OUTPUT.to_owned(), Chain { hook: Some(hook), rules: output });
     // A local sender acts on a reset at once, but on ICMP only after it has sent its SYN again.
@@ -167,8 +159,7 @@ fn add_spread(ruleset: &mut Ruleset, frontend: Frontend, backends: &[SocketAddr]
 /// A backend's set goes when the backend does, and the affinity with it.
 fn add_sticky(ruleset: &mut Ruleset, frontend: Frontend, backends: &[SocketAddr], affinity: Affinity) -> Value {
     let family = Family::of(frontend.address);
-    let flags = (libc::NFT_SET_TIMEOUT | libc::NFT_SET_EVAL) as u32;
-    let shape = Shape { flags, key: family.address, value: None };
+    let shape = Shape::dynamic(family.address);
     let (mut known, mut new) = (Vec::new(), Vec::new());
     for (index, backend) in backends.iter().enumerate() {
         let clients = clients_name(affinity.group, *backend);
@@ -213,12 +204,6 @@ fn is_tcp() -> [Expression; 2] {
 /// TCP, UDP and SCTP all have the destination port in their second pair of bytes.
 fn load_port(to: Word) -> Expression {
     Expression::load_header(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 2, 2, to)
-}
-
-fn concatenate(types: &[DataType]) -> DataType {
-    let join =
-        |all: DataType, next: &DataType| DataType { id: all.id << TYPE_BITS | next.id, bytes: all.bytes + next.bytes };
-    types.iter().fold(DataType::default(), join)
 }
 
 /// Each field of a key is padded to a whole word.

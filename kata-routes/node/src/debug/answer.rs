@@ -1,98 +1,92 @@
 //! What the daemon answers.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use anyhow::{Context, bail};
-use kata_routes_table::{Action, Installed, Route, Table};
+use anyhow::{Context, ensure};
+use kata_routes_firewall::{Installed, Mode, Refused};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::report::{Difference, Differences, Holdings, Place, PodName, Question, Rule};
+use super::report::{Difference, Differences, Holdings, Place, Question, RefusedFlow};
+use super::source::{Daemon, Reading, Source};
 use super::trace::trace;
-use crate::guests::{Fleet, Guest, Link, status_of};
-use crate::routing::{Catalog, sentinel};
+use crate::guests::status_of;
+use crate::routing::Catalog;
 
-pub async fn answer(fleet: &Fleet, question: Question) -> anyhow::Result<Box<RawValue>> {
-    let node = fleet.node();
+/// The latest, of one node.
+const MAX_REFUSED_FLOWS: usize = 1000;
+
+pub async fn answer(daemon: &Daemon, question: Question) -> anyhow::Result<Box<RawValue>> {
+    let node = daemon.fleet.node();
     Ok(match question {
         Question::Status(place) => {
-            to_raw_value(&guests_in(fleet, &place).iter().map(|guest| status_of(node, guest)).collect::<Vec<_>>())
+            let (pods, mut guests) = (daemon.pods_in(&place, None), daemon.fleet.guests());
+            guests.retain(|guest| pods.contains(&guest.pod.key));
+            to_raw_value(&guests.iter().map(|guest| status_of(node, guest)).collect::<Vec<_>>())
         }
-        Question::Show(pod) => to_raw_value(&Reading::take(fleet, &pod).await?.holdings(&mut node.catalog.lock())),
-        Question::Diff(pod) => to_raw_value(&Reading::take(fleet, &pod).await?.differences(&mut node.catalog.lock())),
+        Question::Show(pod) => {
+            let source = Source::find(daemon, &pod).await?;
+            let (firewall, faults) = read_firewall(daemon, &source).await?;
+            let rules = source.guest.iter().flat_map(|guest| {
+                guest.installed.table.routes().map(|route| guest.rule(&mut node.catalog.lock(), route))
+            });
+            to_raw_value(&Holdings { rules: rules.collect(), faults, firewall })
+        }
+        Question::Diff(pod) => {
+            let source = Source::find(daemon, &pod).await?;
+            let (firewall, faults) = read_firewall(daemon, &source).await?;
+            let differences = source.guest.map(|guest| differences(&guest, &mut node.catalog.lock()));
+            to_raw_value(&Differences { differences: differences.unwrap_or_default(), faults, firewall })
+        }
         Question::Trace(pod, target) => {
             let target = target.parse()?;
-            to_raw_value(&trace(node, &Reading::take(fleet, &pod).await?, &target).await?)
+            to_raw_value(&trace(daemon, &Source::find(daemon, &pod).await?, &target).await?)
         }
+        Question::Drops(place, name) => to_raw_value(&drops(daemon, &place, name.as_deref()).await?),
     }?)
 }
 
-fn guests_in(fleet: &Fleet, place: &Place) -> Vec<Arc<Guest>> {
-    let mut guests = fleet.guests();
-    let catalog = fleet.node().catalog.lock();
-    guests.retain(|guest| {
-        let is_theirs = catalog.tenant_name(&guest.scope).is_some_and(|vc| place.names_tenant(&vc.namespace, &vc.name));
-        let key = if is_theirs { catalog.own_name(&guest.pod.key) } else { guest.pod.key.clone() };
-        (is_theirs || place.tenant.is_none()) && place.namespace.as_ref().is_none_or(|it| **it == *key.namespace)
+/// Also returns its faults, after the guest's.
+async fn read_firewall(daemon: &Daemon, source: &Source) -> anyhow::Result<(Option<Installed>, Vec<String>)> {
+    let pod = source.pod.clone();
+    let firewall = daemon.ask_firewall(move |firewall| firewall.inspect(&pod)).await?;
+    let cause = if daemon.firewall.mode == Mode::Off { "the firewall is off" } else { "it has no sandbox of its own" };
+    ensure!(firewall.is_some() || source.guest.is_some(), "the pod has no rules, because {cause}");
+    let in_guest = source.guest.iter().flat_map(|guest| &guest.installed.faults);
+    let faults = in_guest.chain(firewall.iter().flat_map(|it| &it.faults)).cloned().collect();
+    Ok((firewall, faults))
+}
+
+fn differences(guest: &Reading, catalog: &mut Catalog) -> Vec<Difference> {
+    let tables = [&guest.wanted, &guest.installed.table];
+    let destinations: BTreeSet<_> = tables.iter().flat_map(|it| it.routes()).map(|it| it.destination).collect();
+    let pairs = destinations.into_iter().map(|destination| tables.map(|table| table.get(destination)));
+    let differences = pairs.filter(|[wanted, installed]| wanted != installed).map(|pair| {
+        let [wanted, installed] = pair.map(|route| route.map(|route| guest.rule(catalog, route)));
+        Difference { wanted, installed }
     });
-    guests
+    differences.collect()
 }
 
-/// What a guest's kernel holds, beside what it should.
-pub struct Reading {
-    pub guest: Arc<Guest>,
-    pub link: Link,
-    pub wanted: Table,
-    pub installed: Installed,
-}
-
-impl Reading {
-    async fn take(fleet: &Fleet, pod: &PodName) -> anyhow::Result<Self> {
-        let (node, mut guests) = (fleet.node(), guests_in(fleet, &pod.place));
-        guests.retain(|guest| *guest.pod.key.name == pod.name);
-        let guest = match &guests[..] {
-            [guest] => guest.clone(),
-            [] => bail!("{} has no Kata sandbox of a pod {:?} in that namespace", node.name, pod.name),
-            _ => bail!("several tenants have that name: give it as NAMESPACE/NAME"),
-        };
-        let state = guest.state().clone();
-        let cause = state.last_error.unwrap_or_else(|| "it is still being set up".to_owned());
-        let link = state.link.with_context(|| format!("the guest is not connected: {cause}"))?;
-        let wanted = link.installable(node.catalog.lock().view(&guest.scope).table());
-        let installed = link.inspect(&wanted).await.context("can't read the guest's rules")?;
-        Ok(Self { guest, link, wanted, installed })
+async fn drops(daemon: &Daemon, place: &Place, name: Option<&str>) -> anyhow::Result<Vec<RefusedFlow>> {
+    let (node, pods) = (daemon.fleet.node(), daemon.pods_in(place, name));
+    if let Some(name) = name {
+        ensure!(!pods.is_empty(), "{} has no tenant's pod named {name:?} in that namespace", node.name);
     }
-
-    pub fn rule(&self, catalog: &mut Catalog, route: &Route) -> Rule {
-        let service = catalog.view(&self.guest.scope).service_of(route.destination).cloned();
-        let gate = (route.destination == sentinel().destination).then(|| "(start gate)".to_owned());
-        let (action, affinity) = match route.action {
-            Action::Forward { affinity, .. } => ("forward", affinity),
-            Action::Reject => ("reject", None),
-            Action::Drop => ("drop", None),
-        };
-        Rule {
-            destination: route.destination.to_string(),
-            service: service.map(|key| catalog.own_name(&key).to_string()).or(gate),
-            action: action.to_owned(),
-            endpoints: route.backends().to_vec(),
-            affinity_seconds: affinity.map(|affinity| affinity.seconds),
-        }
-    }
-
-    fn holdings(self, catalog: &mut Catalog) -> Holdings {
-        let rules = self.installed.table.routes().map(|route| self.rule(catalog, route)).collect();
-        Holdings { rules, faults: self.installed.faults }
-    }
-
-    fn differences(self, catalog: &mut Catalog) -> Differences {
-        let tables = [&self.wanted, &self.installed.table];
-        let destinations: BTreeSet<_> = tables.iter().flat_map(|it| it.routes()).map(|it| it.destination).collect();
-        let pairs = destinations.into_iter().map(|destination| tables.map(|table| table.get(destination)));
-        let differences = pairs.filter(|[wanted, installed]| wanted != installed).map(|pair| {
-            let [wanted, installed] = pair.map(|route| route.map(|route| self.rule(catalog, route)));
-            Difference { wanted, installed }
-        });
-        Differences { differences: differences.collect(), faults: self.installed.faults }
-    }
+    let refused = daemon.ask_firewall(move |firewall| firewall.refused(|pod| pods.contains(pod))).await?;
+    let mut refused = refused.context("can't read the firewall's record")?;
+    refused.sort_by_key(|it| it.age);
+    let catalog = node.catalog.lock();
+    let flows = refused.into_iter().take(MAX_REFUSED_FLOWS).map(|Refused { pod, flow, age }| RefusedFlow {
+        node: node.name.clone(),
+        tenant: catalog.scope_of(&pod.namespace).and_then(|scope| catalog.tenant_name(&scope).map(ToString::to_string)),
+        namespace: catalog.own_name(&pod).namespace.to_string(),
+        pod: pod.name.to_string(),
+        direction: flow.direction,
+        source: flow.source,
+        destination: flow.destination,
+        protocol: flow.protocol_name(),
+        port: flow.port,
+        age_seconds: age.as_secs(),
+    });
+    Ok(flows.collect())
 }

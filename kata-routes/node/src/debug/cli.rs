@@ -9,23 +9,31 @@ use serde::de::DeserializeOwned;
 
 use super::print::Report;
 use super::reach::{self, Daemons};
-use super::report::{Differences, Holdings, Place, PodName, Question, Trace};
+use super::report::{Differences, Holdings, Place, PodName, Question, RefusedFlow, Trace};
 use super::target::Target;
+use crate::guests::GuestStatus;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// List each guest with its tenant, generation, lag and last error
     Status(Options),
-    /// Print what a guest's kernel holds
+    /// Print a pod's firewall, and the routes in its guest
     Show(PodOptions),
-    /// Compare what a guest should hold with what it does. Exits with 1 if they differ
+    /// Compare the rules that a pod should have with those it has. Exits with 1 if they differ
     Diff(PodOptions),
-    /// Follow a packet from a pod to a Service, and say what is wrong. Exits with 1 if something is
+    /// Follow a packet from a pod, and say what is wrong. Exits with 1 if something is
     Trace {
         #[command(flatten)]
         from: PodOptions,
-        /// SERVICE[.NAMESPACE]:PORT or IP:PORT, with an optional /tcp, /udp or /sctp
+        /// [POD.]SERVICE[.NAMESPACE]:PORT or IP:PORT, with an optional /tcp, /udp or /sctp
         target: String,
+    },
+    /// List the flows that the firewall has refused in the last ten minutes
+    Drops {
+        /// Only those of this pod
+        pod: Option<String>,
+        #[command(flatten)]
+        common: Options,
     },
 }
 
@@ -62,7 +70,12 @@ enum Format {
 impl Command {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Status(options) => status(options).await,
+            Self::Status(options) => about_all::<GuestStatus>(options, Question::Status).await,
+            Self::Drops { pod: None, common } => about_all::<RefusedFlow>(common, |it| Question::Drops(it, None)).await,
+            Self::Drops { pod: Some(pod), common } => {
+                let question = |pod: PodName| Question::Drops(pod.place, Some(pod.name));
+                about_pod::<Vec<RefusedFlow>>(PodOptions { pod, common }, question).await
+            }
             Self::Show(options) => about_pod::<Holdings>(options, Question::Show).await,
             Self::Diff(options) => about_pod::<Differences>(options, Question::Diff).await,
             Self::Trace { from, target } => {
@@ -73,17 +86,21 @@ impl Command {
     }
 }
 
-/// One node that does not answer hides no other's guests.
-async fn status(options: Options) -> anyhow::Result<ExitCode> {
+/// One node that does not answer hides no other's answer.
+async fn about_all<T>(options: Options, question: impl FnOnce(Place) -> Question) -> anyhow::Result<ExitCode>
+where
+    T: Serialize + DeserializeOwned,
+    Vec<T>: Report,
+{
     let place = Place { tenant: options.tenant, namespace: options.namespace };
-    let (mut guests, mut failures) = (Vec::new(), Vec::new());
-    for answer in Daemons::find(options.reach).await?.status(place).await? {
+    let (mut items, mut failures) = (Vec::new(), Vec::new());
+    for answer in Daemons::find(options.reach).await?.ask_all::<Vec<T>>(&place, &question(place.clone())).await? {
         match answer {
-            Ok(more) => guests.extend(more),
+            Ok(more) => items.extend(more),
             Err(error) => failures.push(format!("{error:#}")),
         }
     }
-    let code = print(&guests, options.output)?;
+    let code = print(&items, options.output)?;
     anyhow::ensure!(failures.is_empty(), failures.join("\nerror: "));
     Ok(code)
 }

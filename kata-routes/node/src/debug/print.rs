@@ -1,9 +1,15 @@
 //! Answers as tables for people.
 
-use comfy_table::{Table, presets};
+use std::net::SocketAddr;
 
-use super::report::{Differences, Holdings, Rule, Trace, Verdict};
+use comfy_table::{Table, presets};
+use kata_routes_firewall::{Installed, Mode};
+
+use super::report::{Differences, Holdings, RefusedFlow, Rule, Trace, Verdict};
 use crate::guests::GuestStatus;
+
+/// JSON has them all.
+const MAX_LISTED: usize = 8;
 
 pub trait Report {
     fn for_people(&self) -> String;
@@ -39,14 +45,53 @@ impl Report for Vec<GuestStatus> {
 impl Report for Holdings {
     fn for_people(&self) -> String {
         let rows = self.rules.iter().map(|it| [it.destination.clone(), or_dash(it.service.as_ref()), effect(it)]);
-        with_faults(table(["DESTINATION", "SERVICE", "RULE"], rows), &self.faults)
+        let has_routes = !self.rules.is_empty() || self.firewall.is_none();
+        let routes = has_routes.then(|| table(["DESTINATION", "SERVICE", "RULE"], rows));
+        let parts: Vec<_> = routes.into_iter().chain(self.firewall.as_ref().map(firewall)).collect();
+        with_faults(parts.join("\n\n"), &self.faults)
+    }
+}
+
+fn firewall(installed: &Installed) -> String {
+    let list = |items: &Option<Vec<String>>| match items.as_deref() {
+        None => "any".to_owned(),
+        Some([]) => "none".to_owned(),
+        Some(many) if many.len() > MAX_LISTED => format!("{} and {} more", many[..MAX_LISTED].join(" "), many.len() - MAX_LISTED),
+        Some(few) => few.join(" "),
+    };
+    let rows = installed.rules.iter().map(|it| [it.direction.to_string(), or_dash(it.policy.as_ref()), list(&it.ports), list(&it.peers)]);
+    let effect = if installed.mode == Mode::Audit { "only counted" } else { "dropped" };
+    let (tables, rules) = (installed.tables.join("; "), table(["ALLOWED", "POLICY", "PORTS", "PEERS"], rows));
+    format!("Firewall: {tables}\n{rules}\nAll else is {effect}.")
+}
+
+impl Report for Vec<RefusedFlow> {
+    fn for_people(&self) -> String {
+        if self.is_empty() {
+            return "Nothing has been refused lately.".to_owned();
+        }
+        let rows = self.iter().map(|it| {
+            let to = if it.port == 0 { it.destination.to_string() } else { SocketAddr::new(it.destination, it.port).to_string() };
+            [
+                it.node.clone(),
+                or_dash(it.tenant.as_ref()),
+                it.namespace.clone(),
+                it.pod.clone(),
+                it.direction.to_string(),
+                it.source.to_string(),
+                format!("{to}/{}", it.protocol),
+                format!("{}s", it.age_seconds),
+            ]
+        });
+        table(["NODE", "TENANT", "NAMESPACE", "POD", "DIRECTION", "SOURCE", "DESTINATION", "AGE"], rows)
     }
 }
 
 impl Report for Differences {
     fn for_people(&self) -> String {
         if !self.is_bad_news() {
-            return "The guest holds exactly the rules that it should.".to_owned();
+            let holder = if self.firewall.is_some() { "The pod has" } else { "The guest holds" };
+            return format!("{holder} exactly the rules that it should.");
         }
         let rows = self.differences.iter().filter_map(|difference| {
             let either = difference.wanted.as_ref().or(difference.installed.as_ref())?;
@@ -54,7 +99,8 @@ impl Report for Differences {
                 [&difference.wanted, &difference.installed].map(|it| or_dash(it.as_ref().map(effect)));
             Some([either.destination.clone(), or_dash(either.service.as_ref()), wanted, installed])
         });
-        with_faults(table(["DESTINATION", "SERVICE", "WANTED", "INSTALLED"], rows), &self.faults)
+        let routes = (!self.differences.is_empty()).then(|| table(["DESTINATION", "SERVICE", "WANTED", "INSTALLED"], rows));
+        with_faults(routes.unwrap_or_default(), &self.faults).trim_start().to_owned()
     }
 
     fn is_bad_news(&self) -> bool {

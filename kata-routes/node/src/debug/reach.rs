@@ -17,7 +17,6 @@ use vc_tenancy::{VirtualCluster, names};
 
 use super::SOCKET;
 use super::report::{Place, PodName, Question};
-use crate::guests::GuestStatus;
 
 const DAEMONS: &str = "app.kubernetes.io/name=kata-routes,app.kubernetes.io/part-of=virtualcluster";
 const NODES_AT_ONCE: usize = 16;
@@ -72,13 +71,13 @@ impl Daemons {
         }
     }
 
-    /// Each daemon's guests, or why it did not answer.
-    pub async fn status(&self, place: Place) -> anyhow::Result<Vec<anyhow::Result<Vec<GuestStatus>>>> {
-        let question = serde_json::to_string(&Question::Status(place.clone()))?;
+    /// Each daemon's answer, or why it gave none.
+    pub async fn ask_all<T: DeserializeOwned>(&self, about: &Place, question: &Question) -> anyhow::Result<Vec<anyhow::Result<T>>> {
+        let question = serde_json::to_string(question)?;
         match self {
             Self::Local(socket) => Ok(vec![Ok(decode(&ask_socket(socket, &question).await?)?)]),
             Self::Cluster { client, namespace } => {
-                tenant_key(client, &place).await?;
+                tenant_key(client, about).await?;
                 let pods = Api::namespaced(client.clone(), namespace);
                 let daemons = daemons(&pods, ListParams::default(), &format!("namespace {namespace}")).await?;
                 let answers =

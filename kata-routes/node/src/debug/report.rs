@@ -1,7 +1,8 @@
 //! Questions and answers. The answers are also what `-o json` prints.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
+use kata_routes_firewall::{Direction, Installed};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -11,6 +12,8 @@ pub enum Question {
     Show(PodName),
     Diff(PodName),
     Trace(PodName, String),
+    /// Of one pod, or of all that are there.
+    Drops(Place, Option<String>),
 }
 
 /// With a tenant, the namespace is the tenant's name for it.
@@ -47,12 +50,14 @@ pub struct Rule {
 pub struct Holdings {
     pub rules: Vec<Rule>,
     pub faults: Vec<String>,
+    pub firewall: Option<Installed>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Differences {
     pub differences: Vec<Difference>,
     pub faults: Vec<String>,
+    pub firewall: Option<Installed>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,10 +91,29 @@ pub enum Verdict {
     StaleRules,
     NoRoute,
     BackendUnreachable,
+    EgressDenied,
+    IngressDenied,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Probe {
     pub address: SocketAddr,
     pub outcome: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RefusedFlow {
+    pub node: String,
+    /// The VirtualCluster, as NAMESPACE/NAME.
+    pub tenant: Option<String>,
+    /// Of the pod whose firewall refused it, as its owner knows it.
+    pub namespace: String,
+    pub pod: String,
+    pub direction: Direction,
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub protocol: String,
+    pub port: u16,
+    pub age_seconds: u64,
 }

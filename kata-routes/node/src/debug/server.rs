@@ -3,7 +3,6 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -12,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
 use super::answer::answer;
-use crate::guests::Fleet;
+use super::source::Daemon;
 
 /// An answer can hold a whole table.
 const MAX_AT_ONCE: usize = 8;
@@ -20,13 +19,13 @@ const MAX_QUESTION_BYTES: u64 = 4096;
 /// Longer than any call to a guest may take.
 const DEADLINE: Duration = Duration::from_secs(90);
 
-pub fn serve(path: &Path, fleet: Arc<Fleet>) -> anyhow::Result<()> {
+pub fn serve(path: &Path, daemon: Daemon) -> anyhow::Result<()> {
     let listener = listen(path).with_context(|| format!("can't listen on {}", path.display()))?;
     let connections = futures::stream::poll_fn(move |context| listener.poll_accept(context).map(Some));
     tokio::spawn(connections.for_each_concurrent(MAX_AT_ONCE, move |accepted| {
-        let fleet = fleet.clone();
+        let daemon = daemon.clone();
         async move {
-            let conversation = async { converse(accepted?.0, &fleet).await };
+            let conversation = async { converse(accepted?.0, &daemon).await };
             if let Ok(Err(error)) = tokio::time::timeout(DEADLINE, conversation).await {
                 tracing::warn!("a debugging connection failed: {error:#}");
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -45,11 +44,11 @@ fn listen(path: &Path) -> std::io::Result<UnixListener> {
     Ok(listener)
 }
 
-async fn converse(mut stream: UnixStream, fleet: &Fleet) -> anyhow::Result<()> {
+async fn converse(mut stream: UnixStream, daemon: &Daemon) -> anyhow::Result<()> {
     let mut question = Vec::new();
     (&mut stream).take(MAX_QUESTION_BYTES).read_to_end(&mut question).await?;
     let reply = async {
-        answer(fleet, serde_json::from_slice(&question).context("the daemon does not know this question")?).await
+        answer(daemon, serde_json::from_slice(&question).context("the daemon does not know this question")?).await
     };
     let reply = reply.await.map_err(|error| format!("{error:#}"));
     Ok(stream.write_all(&serde_json::to_vec(&reply)?).await?)

@@ -3,50 +3,116 @@
 use std::net::SocketAddr;
 
 use futures::future;
-use kata_routes_table::{Action, Frontend, Protocol};
+use kata_routes_firewall::Mode;
+use kata_routes_table::{Action, Frontend, Protocol, Route};
 use vc_proto::probe_reply::Outcome;
 
-use super::answer::Reading;
 use super::report::{Probe, Trace, Verdict};
-use super::target::Target;
-use crate::guests::{Node, tame};
+use super::source::{Daemon, Reading, Source};
+use super::target::{Resolved, Target};
+use super::{endpoints, refusal};
 
 /// How many of a port's endpoints are tried one by one.
 const MAX_PROBED_ENDPOINTS: usize = 16;
 
-pub async fn trace(node: &Node, reading: &Reading, target: &Target) -> anyhow::Result<Trace> {
-    let resolved = target.resolve(&node.catalog.lock(), &reading.guest.scope, &reading.guest.pod.key);
-    let route = resolved.frontend.and_then(|frontend| reading.installed.table.lookup(frontend));
-    let (mut probes, mut ip_route) = (Vec::new(), None);
-    // Only the pod's own Services are probed, and the endpoints that they are meant to have.
-    if let Some(frontend) = resolved.frontend.filter(|_| resolved.service.is_some()) {
-        let backends = reading.wanted.lookup(frontend).map_or(&[][..], |route| route.backends());
-        let sockets: Vec<_> =
-            [frontend.socket()].iter().chain(backends).take(1 + MAX_PROBED_ENDPOINTS).copied().collect();
-        let calls = sockets.iter().map(|socket| reading.link.probe(Frontend::new(*socket, frontend.protocol)));
-        let replies: Vec<_> = future::try_join_all(calls).await?.into_iter().flatten().collect();
-        ip_route = replies.first().map(|reply| tame(&reply.ip_route)).filter(|route| !route.is_empty());
-        probes = sockets.into_iter().zip(replies.iter().map(|reply| reply.outcome())).collect();
-    }
-    let service = resolved.service.map(|key| key.to_string());
-    let (verdict, explanation) = match (resolved.problem, resolved.frontend) {
-        (Some(problem), _) => problem,
-        (None, frontend) => {
-            let name = service.as_deref().unwrap_or_default();
-            let by_rules = frontend.and_then(|frontend| judge_rules(reading, frontend, name));
-            let is_udp = frontend.is_some_and(|frontend| frontend.protocol == Protocol::Udp);
-            by_rules.unwrap_or_else(|| judge_probes(&probes, ip_route.is_some(), is_udp, name))
-        }
-    };
-    Ok(Trace {
-        verdict,
-        explanation,
-        service,
+pub async fn trace(daemon: &Daemon, source: &Source, target: &Target) -> anyhow::Result<Trace> {
+    let node = daemon.fleet.node();
+    let resolved = target.resolve(&node.catalog.lock(), &source.scope, &source.pod);
+    let installed = source.guest.as_ref().zip(resolved.frontend).and_then(|(it, to)| Some((it, it.installed.table.lookup(to)?)));
+    let mut trace = Trace {
+        verdict: Verdict::Ok,
+        explanation: String::new(),
+        service: resolved.service.as_ref().map(ToString::to_string),
         destination: resolved.frontend.map(|frontend| frontend.to_string()),
-        ip_route,
-        rule: route.map(|route| reading.rule(&mut node.catalog.lock(), route)),
-        probes: probes.into_iter().map(|(address, outcome)| Probe { address, outcome: word(outcome).into() }).collect(),
+        ip_route: None,
+        rule: installed.map(|(guest, route)| guest.rule(&mut node.catalog.lock(), route)),
+        probes: Vec::new(),
+    };
+    let name = trace.service.clone().unwrap_or_default();
+    let is_host = |to: Frontend| {
+        daemon.firewall.mode != Mode::Off && !daemon.firewall.read(|cluster| cluster.is_in_service_range(to.address))
+    };
+    (trace.verdict, trace.explanation) = match resolved {
+        Resolved { problem: Some((Verdict::NoSuchService, _)), frontend: Some(to), .. } if is_host(to) => {
+            directly(daemon, source, &[to], &to.address.to_string(), &mut trace).await?
+        }
+        Resolved { problem: Some(problem), .. } => problem,
+        Resolved { headless: Some(headless), .. } => {
+            match (&endpoints::of_headless(daemon, source, &headless).await?[..], &headless.hostname) {
+                ([], None) => (Verdict::NoReadyEndpoint, format!("The headless Service {name} has no ready endpoint.")),
+                ([], Some(pod)) => (Verdict::NoSuchService, format!("The headless Service {name} has no ready pod {pod}.")),
+                (found, None) => directly(daemon, source, found, &format!("The Service {name}"), &mut trace).await?,
+                (found, Some(pod)) => directly(daemon, source, found, &format!("The pod {pod} of {name}"), &mut trace).await?,
+            }
+        }
+        Resolved { outside: Some((host, port, protocol)), .. } => {
+            let name = format!("{host}, which the ExternalName Service {name} stands for,");
+            match &endpoints::of_outside_name(daemon, source, &host, port, protocol).await[..] {
+                [] => (Verdict::NoReadyEndpoint, format!("{name} does not resolve on the pod's node.")),
+                found => directly(daemon, source, found, &name, &mut trace).await?,
+            }
+        }
+        Resolved { frontend: Some(to), .. } => through_service(daemon, source, to, &name, &mut trace).await?,
+        _ => anyhow::bail!("the target has no address"),
+    };
+    Ok(trace)
+}
+
+async fn through_service(
+    daemon: &Daemon,
+    source: &Source,
+    frontend: Frontend,
+    service: &str,
+    trace: &mut Trace,
+) -> anyhow::Result<(Verdict, String)> {
+    let wanted = daemon.fleet.node().catalog.lock().view(&source.scope).table().lookup(frontend).cloned();
+    let backends = wanted.as_deref().map_or(&[][..], Route::backends);
+    let backends: Vec<_> = backends.iter().map(|backend| Frontend::new(*backend, frontend.protocol)).collect();
+    let (probes, has_route) = probe(source, [frontend].iter().chain(&backends), trace).await?;
+    Ok((source.guest.as_ref().and_then(|guest| judge_rules(guest, frontend, service)))
+        .or_else(|| judge_action(&wanted?.action, service))
+        .or_else(|| refusal::explain(daemon, source, &backends))
+        .unwrap_or_else(|| judge_probes(&probes, has_route, frontend.protocol == Protocol::Udp, service)))
+}
+
+async fn directly(
+    daemon: &Daemon,
+    source: &Source,
+    targets: &[Frontend],
+    name: &str,
+    trace: &mut Trace,
+) -> anyhow::Result<(Verdict, String)> {
+    trace.destination = targets.first().map(ToString::to_string);
+    // What the firewall refuses may be a neighbour's, so it is not probed.
+    if let Some(refusal) = refusal::explain(daemon, source, targets) {
+        return Ok(refusal);
+    }
+    let is_udp = targets.iter().any(|target| target.protocol == Protocol::Udp);
+    let (mut probes, _) = probe(source, targets.iter(), trace).await?;
+    probes.retain(|(_, outcome)| *outcome != Outcome::Unsupported);
+    Ok(match (probes.iter().find(|(_, outcome)| fails(*outcome, is_udp)), probes.first()) {
+        (Some((address, outcome)), _) => {
+            (Verdict::BackendUnreachable, format!("{name} is allowed, but can't be reached ({address}: {}).", word(*outcome)))
+        }
+        (None, Some((address, Outcome::Answered))) => (Verdict::Ok, format!("{name} answers at {address}.")),
+        (None, Some(_)) => (Verdict::Ok, format!("{name} is allowed, and nothing refused an empty UDP datagram.")),
+        (None, None) => (Verdict::Ok, format!("{name} is allowed; this pod can't send a probe.")),
     })
+}
+
+/// Also returns whether the pod has an IP route to the first.
+async fn probe(
+    source: &Source,
+    targets: impl Iterator<Item = &Frontend>,
+    trace: &mut Trace,
+) -> anyhow::Result<(Vec<(SocketAddr, Outcome)>, bool)> {
+    let targets: Vec<_> = targets.copied().take(1 + MAX_PROBED_ENDPOINTS).collect();
+    let replies = future::try_join_all(targets.iter().map(|target| source.probe(*target))).await?;
+    let replies: Vec<_> = replies.into_iter().flatten().collect();
+    trace.ip_route = replies.first().map(|reply| crate::guests::tame(&reply.ip_route)).filter(|route| !route.is_empty());
+    let probes: Vec<_> = targets.iter().zip(replies).map(|(target, reply)| (target.socket(), reply.outcome())).collect();
+    trace.probes = probes.iter().map(|&(address, outcome)| Probe { address, outcome: word(outcome).into() }).collect();
+    Ok((probes, trace.ip_route.is_some() || source.guest.is_none()))
 }
 
 fn judge_rules(reading: &Reading, frontend: Frontend, service: &str) -> Option<(Verdict, String)> {
@@ -60,7 +126,11 @@ fn judge_rules(reading: &Reading, frontend: Frontend, service: &str) -> Option<(
         let how = reading.installed.faults.first().map_or("they differ from the Service", String::as_str);
         return Some((Verdict::StaleRules, format!("The guest's rules for {service} are stale: {how}.")));
     }
-    let lack = match wanted.action {
+    None
+}
+
+fn judge_action(action: &Action, service: &str) -> Option<(Verdict, String)> {
+    let lack = match action {
         Action::Forward { .. } => return None,
         Action::Reject => "for this port, so connections are refused",
         Action::Drop => "on this node, and its internalTrafficPolicy is Local",
@@ -71,11 +141,9 @@ fn judge_rules(reading: &Reading, frontend: Frontend, service: &str) -> Option<(
 fn judge_probes(probes: &[(SocketAddr, Outcome)], has_route: bool, is_udp: bool, service: &str) -> (Verdict, String) {
     let Some(((address, outcome), endpoints)) = probes.split_first().filter(|(it, _)| it.1 != Outcome::Unsupported)
     else {
-        return (Verdict::Ok, format!("The rules for {service} are right; this guest can't send a probe."));
+        return (Verdict::Ok, format!("The rules for {service} are right; this pod can't send a probe."));
     };
-    // A UDP server need not answer an empty datagram.
-    let fails = |outcome: Outcome| outcome != Outcome::Answered && !(is_udp && outcome == Outcome::Silent);
-    let failed: Vec<_> = endpoints.iter().filter(|(_, outcome)| fails(*outcome)).collect();
+    let failed: Vec<_> = endpoints.iter().filter(|(_, outcome)| fails(*outcome, is_udp)).collect();
     if !has_route {
         (Verdict::NoRoute, format!("The guest has no IP route to {}.", address.ip()))
     } else if let Some((first, outcome)) = failed.first() {
@@ -84,7 +152,7 @@ fn judge_probes(probes: &[(SocketAddr, Outcome)], has_route: bool, is_udp: bool,
             Verdict::BackendUnreachable,
             format!("The rules are right, but {share} can't be reached ({first}: {}).", word(*outcome)),
         )
-    } else if fails(*outcome) {
+    } else if fails(*outcome, is_udp) {
         let how = word(*outcome);
         (
             Verdict::BackendUnreachable,
@@ -97,6 +165,11 @@ fn judge_probes(probes: &[(SocketAddr, Outcome)], has_route: bool, is_udp: bool,
     } else {
         (Verdict::Ok, format!("The Service {service} answers at {address}."))
     }
+}
+
+/// A UDP server need not answer an empty datagram.
+fn fails(outcome: Outcome, is_udp: bool) -> bool {
+    outcome != Outcome::Answered && !(is_udp && outcome == Outcome::Silent)
 }
 
 fn word(outcome: Outcome) -> &'static str {

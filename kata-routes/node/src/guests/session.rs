@@ -80,7 +80,8 @@ impl Guest {
                 |(at, what): &(Instant, String)| at.elapsed() > if *what == cause { REPEAT_EVENT } else { NEW_EVENT };
             if failing_since.elapsed() > GRACE && told.as_ref().is_none_or(due) {
                 tracing::warn!(pod = %self.pod.key, cause, "can't install a guest's rules");
-                events::warn(&node, &self.pod, &cause).await;
+                let message = format!("Can't install the pod's Service rules: {cause}");
+                events::warn(&node, &self.pod.key, &self.pod.uid, vc_tenancy::gate::FAILURE, message).await;
                 told = Some((Instant::now(), cause));
             }
             tokio::time::sleep((failing_since.elapsed() / 10).clamp(MIN_PAUSE, MAX_PAUSE)).await;

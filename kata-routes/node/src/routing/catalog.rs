@@ -136,6 +136,11 @@ impl Catalog {
         self.tenant(scope).map(|(key, _)| key)
     }
 
+    /// For a sentence.
+    pub fn owner_name(&self, scope: &Scope) -> String {
+        self.tenant_name(scope).map_or_else(|| "the super cluster".to_owned(), |name| format!("tenant {name}"))
+    }
+
     /// An object's name as its owner knows it.
     pub fn own_name(&self, key: &Key) -> Key {
         match self.namespaces.get(&key.namespace) {
@@ -247,7 +252,7 @@ mod tests {
         match kind {
             0 => catalog.set_service(
                 key,
-                exists.then_some(Service { cluster_ips, external_ips, ports, affinity_seconds: None, local: false }),
+                exists.then_some(Service { cluster_ips, external_ips, ports, affinity_seconds: None, local: false, external_name: None }),
             ),
             1 => catalog.set_slice(
                 key,
@@ -292,7 +297,7 @@ mod tests {
             catalog.set_slice(key(host), Some(slice));
             catalog.set_service(
                 key(host),
-                Some(Service { cluster_ips, external_ips, ports: ports.collect(), affinity_seconds: None, local }),
+                Some(Service { cluster_ips, external_ips, ports: ports.collect(), affinity_seconds: None, local, external_name: None }),
             );
         }
         let has_last = |catalog: &mut Catalog| {

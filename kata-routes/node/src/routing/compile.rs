@@ -128,7 +128,7 @@ mod tests {
         });
         let slice = Slice { service: "a".into(), ports: ports.clone().collect(), endpoints: endpoints.collect() };
         let (cluster_ips, external_ips) = ([[10, 96, 0, 1].into()].into(), addresses(1).collect());
-        let service = Service { cluster_ips, external_ips, ports: ports.collect(), affinity_seconds: None, local };
+        let service = Service { cluster_ips, external_ips, ports: ports.collect(), affinity_seconds: None, local, external_name: None };
         let routes = compile(&Key::new("a", "a"), &service, &[&slice], None);
         assert_eq!(routes.len(), 1 + MAX_PORTS + MAX_FRONTENDS);
         assert!(
@@ -154,7 +154,7 @@ mod tests {
             let ports = [Port { name: "".into(), protocol: Protocol::Udp, number: 53 }];
             let slice = Slice { service: "dns".into(), ports: ports.clone().into(), endpoints: endpoints.into() };
             let (cluster_ips, external_ips) = ([[10, 96, 0, 1].into()].into(), [].into());
-            let service = Service { cluster_ips, external_ips, ports: ports.into(), affinity_seconds: None, local };
+            let service = Service { cluster_ips, external_ips, ports: ports.into(), affinity_seconds: None, local, external_name: None };
             let (_, route) = compile(&Key::new("a", "dns"), &service, &[&slice], Some("a")).remove(1);
 
             let allowed = || slice.endpoints.iter().filter(|it| it.local || !local);

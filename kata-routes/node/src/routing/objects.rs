@@ -1,37 +1,18 @@
 //! The little that routing needs of each Kubernetes object.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1 as discovery;
+pub use kata_routes_table::Key;
 use kata_routes_table::Protocol;
 use vc_tenancy::{VirtualCluster, keys};
 
-const SERVICE_NAME: &str = "kubernetes.io/service-name";
+pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 /// Kubernetes' default for `timeoutSeconds`.
 const AFFINITY_SECONDS: u32 = 10_800;
-
-/// An object's namespace and name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key {
-    pub namespace: Arc<str>,
-    pub name: Arc<str>,
-}
-
-impl Key {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Port {
@@ -57,6 +38,7 @@ pub struct Service {
     pub affinity_seconds: Option<u32>,
     /// `internalTrafficPolicy: Local`.
     pub local: bool,
+    pub external_name: Option<Box<str>>,
 }
 
 impl Service {
@@ -68,6 +50,7 @@ impl Service {
 impl From<core::Service> for Service {
     fn from(service: core::Service) -> Self {
         let spec = service.spec.unwrap_or_default();
+        let stands_for = service.metadata.annotations.and_then(|mut it| it.remove(keys::EXTERNAL_NAME));
         // A load balancer that admits only some sources has to see the packet, and so has one that is a proxy.
         let open = spec.load_balancer_source_ranges.is_none_or(|ranges| ranges.is_empty());
         let ingress = service.status.and_then(|status| status.load_balancer?.ingress).into_iter().flatten();
@@ -88,6 +71,7 @@ impl From<core::Service> for Service {
             affinity_seconds: (spec.session_affinity.as_deref() == Some("ClientIP"))
                 .then(|| timeout.map_or(AFFINITY_SECONDS, i32::unsigned_abs)),
             local: spec.internal_traffic_policy.as_deref() == Some("Local"),
+            external_name: spec.external_name.or(stands_for).map(Into::into),
         }
     }
 }

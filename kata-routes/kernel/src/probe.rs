@@ -9,13 +9,17 @@ use tokio::io::Interest;
 use tokio::net::{TcpSocket, UdpSocket};
 use vc_proto::probe_reply::Outcome;
 
+use crate::NetworkNamespace;
+
 /// Long enough for a lost SYN to be sent again.
 const PATIENCE: Duration = Duration::from_millis(1500);
 
-pub async fn probe(target: Frontend) -> Outcome {
+/// From `namespace`, or else from the caller's own.
+pub async fn probe(namespace: Option<&NetworkNamespace>, target: Frontend) -> Outcome {
     let kind = if target.protocol == Protocol::Udp { Type::DGRAM } else { Type::STREAM };
     let protocol = socket2::Protocol::from(target.protocol as i32);
-    let Ok(socket) = Socket::new(Domain::for_address(target.socket()), kind.nonblocking(), Some(protocol)) else {
+    let open = || Socket::new(Domain::for_address(target.socket()), kind.nonblocking(), Some(protocol));
+    let Ok(socket) = namespace.map_or_else(open, |namespace| namespace.enter(open)) else {
         return Outcome::Unsupported;
     };
     match tokio::time::timeout(PATIENCE, contact(socket, target)).await {

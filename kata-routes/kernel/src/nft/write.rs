@@ -1,24 +1,36 @@
 //! Turns steps into one netlink batch, which the kernel applies as a whole or not at all.
 
+use std::io;
+
 use super::abi;
-use super::layout::TABLE;
 use super::plan::Step;
-use super::ruleset::{Hook, Rule, Shape, Value};
-use crate::netlink::{Header, Messages, Writer};
+use super::ruleset::{Hook, Rule, Set, TableName, Value};
+use crate::netlink::{Header, Messages, Socket, Writer};
 
 /// The longest element takes under 150 bytes, and a list of them must fit one attribute.
 const ELEMENTS_PER_MESSAGE: usize = 400;
+/// How often the kernel walks a set for expired elements. A node has thousands of such sets.
+const COLLECTION_MILLISECONDS: u32 = 5000;
 
-pub fn transaction(steps: &[Step]) -> Messages {
+pub fn commit(socket: &mut Socket, table: &TableName, steps: &[Step]) -> io::Result<()> {
+    if steps.is_empty() { Ok(()) } else { socket.exchange(&transaction(table, steps), |_| {}) }
+}
+
+fn transaction(table: &TableName, steps: &[Step]) -> Messages {
     let marker = |kind| Header { resource: libc::NFNL_SUBSYS_NFTABLES as u16, ..Header::new(0, kind, 0) };
-    let mut batch = Batch(Messages::one(marker(libc::NFNL_MSG_BATCH_BEGIN), |_| {}));
+    let mut batch = Batch(Messages::one(marker(libc::NFNL_MSG_BATCH_BEGIN), |_| {}), table);
+    // Chains that go may lead to each other, and none can go while a rule names it.
+    for step in steps {
+        if let Step::RemoveChain(name) = step {
+            batch.set_rules(name, &[]);
+        }
+    }
     for (id, step) in (1..).zip(steps) {
         match step {
             // Deleting fails if there is no table, so one is made first.
-            Step::ReplaceTable => [libc::NFT_MSG_NEWTABLE, libc::NFT_MSG_DELTABLE, libc::NFT_MSG_NEWTABLE]
-                .into_iter()
-                .for_each(|command| batch.push(command, |_| {})),
-            Step::AddSet(name, shape) => batch.add_set(name, *shape, id),
+            Step::ReplaceTable(_) => batch.table(&[libc::NFT_MSG_NEWTABLE, libc::NFT_MSG_DELTABLE, libc::NFT_MSG_NEWTABLE]),
+            Step::RemoveTable(_) => batch.table(&[libc::NFT_MSG_NEWTABLE, libc::NFT_MSG_DELTABLE]),
+            Step::AddSet(name, set) => batch.add_set(name, set, id),
             Step::AddChain(name, hook) => batch.add_chain(name, *hook),
             Step::SetRules(chain, rules) => batch.set_rules(chain, rules),
             Step::RemoveElements(set, keys) => batch.elements(libc::NFT_MSG_DELSETELEM, set, keys, |key, element| {
@@ -38,9 +50,9 @@ pub fn transaction(steps: &[Step]) -> Messages {
     batch.0
 }
 
-struct Batch(Messages);
+struct Batch<'a>(Messages, &'a TableName);
 
-impl Batch {
+impl Batch<'_> {
     fn push(&mut self, command: i32, fill: impl FnOnce(&mut Writer)) {
         let flags = match command {
             libc::NFT_MSG_NEWRULE => libc::NLM_F_CREATE | libc::NLM_F_APPEND,
@@ -49,7 +61,12 @@ impl Batch {
             }
             _ => 0,
         };
-        self.0.push(abi::command(command).with(flags), |message| fill(message.text(abi::TABLE, TABLE)));
+        let Self(messages, table) = self;
+        messages.push(abi::command(command, table.family).with(flags), |it| fill(it.text(abi::TABLE, &table.name)));
+    }
+
+    fn table(&mut self, commands: &[i32]) {
+        commands.iter().for_each(|command| self.push(*command, |_| {}));
     }
 
     fn name(&mut self, command: i32, attribute: u16, name: &str) {
@@ -58,12 +75,18 @@ impl Batch {
         });
     }
 
-    fn add_set(&mut self, name: &str, shape: Shape, id: u32) {
+    fn add_set(&mut self, name: &str, &Set { shape, limit, .. }: &Set, id: u32) {
         self.push(libc::NFT_MSG_NEWSET, |set| {
             set.text(abi::SET_NAME, name).number(abi::SET_ID, id).number(abi::SET_FLAGS, shape.flags);
             set.number(abi::SET_KEY_TYPE, shape.key.id).number(abi::SET_KEY_LENGTH, shape.key.bytes);
             if let Some(value) = shape.value {
                 set.number(abi::SET_DATA_TYPE, value.id).number(abi::SET_DATA_LENGTH, value.bytes);
+            }
+            if shape.is_dynamic() {
+                set.number(abi::SET_COLLECTION_INTERVAL, COLLECTION_MILLISECONDS);
+            }
+            if let Some(limit) = limit {
+                set.nested(abi::SET_DESCRIPTION, |description| _ = description.number(abi::DESCRIPTION_SIZE, limit));
             }
         });
     }
@@ -75,6 +98,9 @@ impl Batch {
                 chain.text(abi::CHAIN_TYPE, &hook.kind).number(abi::CHAIN_POLICY, hook.policy);
                 chain.nested(abi::CHAIN_HOOK, |place| {
                     place.number(abi::HOOK_NUMBER, hook.number).number(abi::HOOK_PRIORITY, hook.priority as u32);
+                    if let Some(device) = &hook.device {
+                        place.text(abi::HOOK_DEVICE, device);
+                    }
                 });
             }
         });

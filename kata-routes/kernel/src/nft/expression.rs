@@ -16,6 +16,7 @@ const COMPARE_DATA: u16 = 3;
 const BITWISE_MASK: u16 = 4;
 const DYNSET_NAME: u16 = 1;
 const DYNSET_TIMEOUT: u16 = 6;
+const COUNTER_PACKETS: u16 = 2;
 
 #[derive(Clone, Debug)]
 pub struct Expression {
@@ -58,6 +59,17 @@ impl Expression {
         Self::new("ct", &[(1, register(0)), (2, libc::NFT_CT_DIRECTION as u32)])
     }
 
+    /// The address that the packet's connection was aimed at, before any translation.
+    pub fn load_original_destination(is_ipv6: bool) -> Self {
+        let key = if is_ipv6 { libc::NFT_CT_DST_IP6 } else { libc::NFT_CT_DST_IP };
+        Self::new("ct", &[(1, register(0)), (2, key as u32)]).with(|writer| _ = writer.bytes(3, &[0]))
+    }
+
+    /// From an IPv6 extension header. The rule ends here if the packet has none of this type.
+    pub fn load_extension(header: u8, offset: u32, bytes: u32, to: Word) -> Self {
+        Self::new("exthdr", &[(1, register(to)), (3, offset), (4, bytes)]).with(|writer| _ = writer.bytes(2, &[header]))
+    }
+
     pub fn load_header(base: i32, offset: u32, bytes: u32, to: Word) -> Self {
         Self::new("payload", &[(1, register(to)), (2, base as u32), (3, offset), (4, bytes)])
     }
@@ -78,12 +90,32 @@ impl Expression {
     }
 
     pub fn equals(bytes: &[u8]) -> Self {
-        Self::new("cmp", &[(1, register(0)), (2, libc::NFT_CMP_EQ as u32)])
+        Self::compare(libc::NFT_CMP_EQ, bytes)
+    }
+
+    pub fn differs(bytes: &[u8]) -> Self {
+        Self::compare(libc::NFT_CMP_NEQ, bytes)
+    }
+
+    pub fn at_least(bytes: &[u8]) -> Self {
+        Self::compare(libc::NFT_CMP_GTE, bytes)
+    }
+
+    pub fn at_most(bytes: &[u8]) -> Self {
+        Self::compare(libc::NFT_CMP_LTE, bytes)
+    }
+
+    fn compare(operator: i32, bytes: &[u8]) -> Self {
+        Self::new("cmp", &[(1, register(0)), (2, operator as u32)])
             .with(|writer| Value::write_bytes(bytes, COMPARE_DATA, writer))
     }
 
     pub fn is_in(set: &str) -> Self {
         Self::new("lookup", &[(2, register(0)), (5, 0)]).on_set(set)
+    }
+
+    pub fn is_not_in(set: &str) -> Self {
+        Self::new("lookup", &[(2, register(0)), (5, libc::NFT_LOOKUP_F_INV as u32)]).on_set(set)
     }
 
     pub fn map(map: &str) -> Self {
@@ -94,10 +126,19 @@ impl Expression {
         Self::new("lookup", &[(2, register(0)), (3, VERDICT_REGISTER)]).on_set(map)
     }
 
-    /// Adds the key to `set`, or renews it there.
+    /// Adds the key to `set`, or renews it there. The rule ends here if the set is full.
     pub fn remember(set: &str, seconds: u32) -> Self {
+        Self::insert(libc::NFT_DYNSET_OP_UPDATE, set, seconds)
+    }
+
+    /// The same, but a key that is there keeps its time.
+    pub fn remember_if_new(set: &str, seconds: u32) -> Self {
+        Self::insert(libc::NFT_DYNSET_OP_ADD, set, seconds)
+    }
+
+    fn insert(operation: i32, set: &str, seconds: u32) -> Self {
         let milliseconds = u64::from(seconds) * 1000;
-        Self::new("dynset", &[(3, libc::NFT_DYNSET_OP_UPDATE as u32), (4, register(0))]).on_set(set).with(|writer| {
+        Self::new("dynset", &[(3, operation as u32), (4, register(0))]).on_set(set).with(|writer| {
             writer.bytes(DYNSET_TIMEOUT, &milliseconds.to_be_bytes());
         })
     }
@@ -109,6 +150,22 @@ impl Expression {
     /// Sends the connection to the address in the first word and the port in `port`.
     pub fn translate(family: u8, port: Word) -> Self {
         Self::new("nat", &[(1, libc::NFT_NAT_DNAT as u32), (2, family.into()), (3, register(0)), (5, register(port))])
+    }
+
+    /// Sends the frame out of the link whose index is in the first word.
+    pub fn forward() -> Self {
+        Self::new("fwd", &[(1, register(0))])
+    }
+
+    pub fn count() -> Self {
+        Self::new("counter", &[])
+    }
+
+    /// The rule goes on only for packets beyond this many a second.
+    pub fn exceeds(per_second: u32) -> Self {
+        Self::new("limit", &[(3, per_second), (5, libc::NFT_LIMIT_F_INV as u32)]).with(|writer| {
+            writer.bytes(1, &u64::from(per_second).to_be_bytes()).bytes(2, &1_u64.to_be_bytes());
+        })
     }
 
     pub fn reset() -> Self {
@@ -144,6 +201,11 @@ impl Expression {
         let attributes = self.attributes_if("dynset")?;
         let milliseconds = u64::from_be_bytes(attributes.array(DYNSET_TIMEOUT)?);
         Some((attributes.text(DYNSET_NAME)?, Duration::from_millis(milliseconds)))
+    }
+
+    /// The packets that [`Self::count`] has seen.
+    pub fn counted(&self) -> Option<u64> {
+        self.attributes_if("counter")?.array(COUNTER_PACKETS).map(u64::from_be_bytes)
     }
 
     fn attributes_if(&self, name: &str) -> Option<Attributes<'_>> {

@@ -1,10 +1,13 @@
-//! Netfilter's netlink: messages, attributes and a blocking socket. The kernel answers within the call that asks.
+//! Netlink: messages, attributes and a blocking socket. The kernel answers within the call that asks.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+
+use crate::NetworkNamespace;
 
 const MESSAGE_HEADER: usize = 16;
 const NETFILTER_HEADER: usize = 4;
@@ -85,7 +88,7 @@ impl<'a> Attributes<'a> {
     }
 }
 
-/// What a message is and whom it is for.
+/// What a message to netfilter is and whom it is for.
 #[derive(Clone, Copy)]
 pub struct Header {
     pub kind: u16,
@@ -116,14 +119,19 @@ impl Messages {
     }
 
     pub fn push(&mut self, header: Header, fill: impl FnOnce(&mut Writer)) {
+        let [high, low] = header.resource.to_be_bytes();
+        self.push_raw(header.kind, header.flags, &[header.family, libc::NFNETLINK_V0 as u8, high, low], fill);
+    }
+
+    /// `fixed` is the structure that this kind of message has before its attributes.
+    pub fn push_raw(&mut self, kind: u16, flags: i32, fixed: &[u8], fill: impl FnOnce(&mut Writer)) {
         let buffer = &mut self.0.0;
         let start = buffer.len();
         buffer.extend([0; 4]);
-        buffer.extend(header.kind.to_ne_bytes());
-        buffer.extend(((header.flags | libc::NLM_F_REQUEST) as u16).to_ne_bytes());
+        buffer.extend(kind.to_ne_bytes());
+        buffer.extend(((flags | libc::NLM_F_REQUEST) as u16).to_ne_bytes());
         buffer.extend([0; 8]);
-        buffer.extend([header.family, libc::NFNETLINK_V0 as u8]);
-        buffer.extend(header.resource.to_be_bytes());
+        buffer.extend(fixed);
         fill(&mut self.0);
         let length = (self.0.0.len() - start) as u32;
         self.0.0[start..start + 4].copy_from_slice(&length.to_ne_bytes());
@@ -132,33 +140,59 @@ impl Messages {
 
 /// It is opened on first use, so that a kernel without netfilter is an error that the node gets to hear.
 /// It then stays open, because closing waits for the kernel to free what earlier transactions deleted.
-#[derive(Default)]
 pub struct Socket {
+    /// `None` is the routing protocol, whose number is 0.
+    protocol: Option<net::Protocol>,
+    /// `None` is the process's own.
+    namespace: Option<NetworkNamespace>,
     descriptor: Option<OwnedFd>,
-    buffer: Vec<u8>,
+}
+
+impl Default for Socket {
+    fn default() -> Self {
+        Self::netfilter(None)
+    }
 }
 
 impl Socket {
-    /// Sends `messages`, hands each reply to `visit`, and returns the first error that the kernel reports.
+    pub fn netfilter(namespace: Option<NetworkNamespace>) -> Self {
+        Self { protocol: Some(net::netlink::NETFILTER), namespace, descriptor: None }
+    }
+
+    /// For links, routes and traffic control.
+    pub fn routing(namespace: Option<NetworkNamespace>) -> Self {
+        Self { protocol: None, namespace, descriptor: None }
+    }
+
+    /// Sends `messages` to netfilter, hands each reply to `visit`, and returns the first error that the kernel reports.
     pub fn exchange(&mut self, messages: &Messages, mut visit: impl FnMut(Attributes)) -> io::Result<()> {
-        let descriptor = match self.descriptor.take() {
-            Some(descriptor) => descriptor,
-            None => {
-                let protocol = Some(net::netlink::NETFILTER);
-                net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?
+        self.exchange_raw(messages, NETFILTER_HEADER, |_, attributes| visit(attributes))
+    }
+
+    /// The same for replies that have a structure of `fixed` bytes before their attributes.
+    pub fn exchange_raw(
+        &mut self,
+        messages: &Messages,
+        fixed: usize,
+        mut visit: impl FnMut(&[u8], Attributes),
+    ) -> io::Result<()> {
+        let mut visit = |body: &[u8]| {
+            if let Some((structure, attributes)) = body.split_at_checked(fixed) {
+                visit(structure, Attributes(attributes));
             }
         };
+        let descriptor = self.descriptor.take().map_or_else(|| self.open(), Ok)?;
         let request = &messages.0.0;
         if request.len() > DEFAULT_SEND_BYTES {
             net::sockopt::set_socket_send_buffer_size_force(&descriptor, request.len())?;
         }
         net::send(&descriptor, request, SendFlags::empty())?;
 
-        self.buffer.resize(RECEIVE_BYTES, 0);
+        let mut buffer = [MaybeUninit::uninit(); RECEIVE_BYTES];
         let mut outcome = Ok(());
         loop {
-            match net::recv(&descriptor, &mut self.buffer[..], RecvFlags::DONTWAIT) {
-                Ok((length, _)) => outcome = outcome.and(replies(&self.buffer[..length], &mut visit)),
+            match net::recv(&descriptor, &mut buffer, RecvFlags::DONTWAIT) {
+                Ok(((datagram, _), _)) => outcome = outcome.and(replies(datagram, &mut visit)),
                 Err(Errno::AGAIN) => break,
                 // The socket is dropped, so that what it still holds is not taken for the next answer.
                 Err(errno) => return Err(errno.into()),
@@ -167,9 +201,15 @@ impl Socket {
         self.descriptor = Some(descriptor);
         outcome
     }
+
+    fn open(&self) -> io::Result<OwnedFd> {
+        let protocol = self.protocol;
+        let open = || Ok(net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?);
+        self.namespace.as_ref().map_or_else(open, |namespace| namespace.enter(open))
+    }
 }
 
-fn replies(mut datagram: &[u8], visit: &mut impl FnMut(Attributes)) -> io::Result<()> {
+fn replies(mut datagram: &[u8], visit: &mut impl FnMut(&[u8])) -> io::Result<()> {
     while let Some(&[l0, l1, l2, l3, k0, k1]) = datagram.first_chunk() {
         let length = u32::from_ne_bytes([l0, l1, l2, l3]) as usize;
         // Only an error is ever cut short, since it quotes the request.
@@ -179,7 +219,7 @@ fn replies(mut datagram: &[u8], visit: &mut impl FnMut(Attributes)) -> io::Resul
                 0 => {}
                 code => return Err(io::Error::from_raw_os_error(code.saturating_neg())),
             },
-            _ => visit(Attributes(body.get(NETFILTER_HEADER..).unwrap_or_default())),
+            _ => visit(body),
         }
         datagram = datagram.get(length.next_multiple_of(4)..).unwrap_or_default();
     }
@@ -210,7 +250,7 @@ mod tests {
         #[test]
         fn rubbish_yields_no_more_than_it_holds(bytes in vec(prop_oneof![Just(0), 0..40_u8], 0..80)) {
             let mut seen = 0;
-            let _ = replies(&bytes, &mut |reply| seen += reply.iter().map(|(_, value)| value.0.len()).sum::<usize>());
+            let _ = replies(&bytes, &mut |reply| seen += Attributes(reply).iter().map(|(_, value)| value.0.len()).sum::<usize>());
             prop_assert!(seen <= bytes.len());
         }
     }

@@ -1,14 +1,15 @@
 //! The steps from one ruleset to another.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use super::layout::TABLE;
-use super::ruleset::{Hook, Rule, Ruleset, Set, Shape, Value};
+use super::ruleset::{Hook, Rule, Ruleset, Set, TableName, Value};
 
 #[derive(Debug)]
 pub enum Step<'a> {
-    ReplaceTable,
-    AddSet(&'a str, Shape),
+    ReplaceTable(&'a TableName),
+    RemoveTable(&'a TableName),
+    AddSet(&'a str, &'a Set),
     AddChain(&'a str, Option<&'a Hook>),
     SetRules(&'a str, &'a [Rule]),
     RemoveElements(&'a str, Vec<&'a [u8]>),
@@ -22,7 +23,7 @@ pub fn between<'a>(from: &'a Ruleset, to: &'a Ruleset) -> Vec<Step<'a>> {
     let mut steps = Vec::new();
     for (name, set) in &to.sets {
         if from.sets.get(name).is_none_or(|held| held.shape != set.shape) {
-            steps.push(Step::AddSet(name, set.shape));
+            steps.push(Step::AddSet(name, set));
         }
     }
     for (name, chain) in &to.chains {
@@ -47,6 +48,12 @@ pub fn between<'a>(from: &'a Ruleset, to: &'a Ruleset) -> Vec<Step<'a>> {
     steps
 }
 
+/// The steps that make `table` anew, whatever the kernel holds.
+pub fn from_nothing<'a>(table: &'a TableName, to: &'a Ruleset) -> Vec<Step<'a>> {
+    static NOTHING: Ruleset = Ruleset { sets: BTreeMap::new(), chains: BTreeMap::new() };
+    [Step::ReplaceTable(table)].into_iter().chain(between(&NOTHING, to)).collect()
+}
+
 /// The elements of `set` that `other` lacks or maps to something else.
 fn beyond<'a>(set: &'a Set, other: Option<&'a Set>) -> impl Iterator<Item = (&'a [u8], &'a Value)> {
     let differs = move |(key, value): &(&Vec<u8>, &Value)| other.and_then(|set| set.elements.get(*key)) != Some(value);
@@ -57,14 +64,15 @@ fn beyond<'a>(set: &'a Set, other: Option<&'a Set>) -> impl Iterator<Item = (&'a
 impl fmt::Display for Step<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::ReplaceTable => write!(f, "table inet {TABLE} is missing or dormant"),
+            Self::ReplaceTable(table) => write!(f, "table {table} is missing or dormant"),
+            Self::RemoveTable(table) => write!(f, "table {table} serves no purpose"),
             Self::AddSet(set, _) => write!(f, "set {set} is missing or altered"),
             Self::AddChain(chain, _) => write!(f, "chain {chain} is missing or altered"),
             Self::SetRules(chain, _) => write!(f, "chain {chain} has the wrong rules"),
             Self::RemoveElements(set, keys) => write!(f, "set {set} has stray elements: {}", keys.len()),
             Self::AddElements(set, elements) => write!(f, "set {set} lacks elements: {}", elements.len()),
-            Self::RemoveChain(chain) => write!(f, "chain {chain} serves no route"),
-            Self::RemoveSet(set) => write!(f, "set {set} serves no route"),
+            Self::RemoveChain(chain) => write!(f, "chain {chain} serves no purpose"),
+            Self::RemoveSet(set) => write!(f, "set {set} serves no purpose"),
         }
     }
 }

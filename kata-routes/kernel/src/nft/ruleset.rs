@@ -1,6 +1,7 @@
 //! The contents of an nftables table, as plain data.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt;
 
 use super::abi;
 use super::expression::Expression;
@@ -8,15 +9,23 @@ use crate::netlink::{Attributes, Writer};
 
 pub type Rule = Vec<Expression>;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TableName {
+    pub family: u8,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Ruleset {
     pub sets: BTreeMap<String, Set>,
     pub chains: BTreeMap<String, Chain>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Set {
     pub shape: Shape,
+    /// How many elements packets may add. The kernel's default is 65,535.
+    pub limit: Option<u32>,
     /// Empty for a set that packets fill.
     pub elements: HashMap<Vec<u8>, Value>,
 }
@@ -36,7 +45,7 @@ pub struct DataType {
     pub bytes: u32,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Chain {
     pub hook: Option<Hook>,
     pub rules: Vec<Rule>,
@@ -48,14 +57,68 @@ pub struct Hook {
     pub number: u32,
     pub priority: i32,
     pub policy: u32,
+    /// In the `netdev` family, the link's name.
+    pub device: Option<String>,
 }
 
 /// What a map element or an immediate expression holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Value {
     None,
+    /// In a set of intervals, the element is the first key past one.
+    IntervalEnd,
     Bytes(Vec<u8>),
     Verdict { code: i32, chain: Option<String> },
+}
+
+impl TableName {
+    /// For IPv4 and IPv6 packets in the IP stack.
+    pub fn inet(name: impl Into<String>) -> Self {
+        Self { family: libc::NFPROTO_INET as u8, name: name.into() }
+    }
+
+    /// For all frames on a link.
+    pub fn netdev(name: impl Into<String>) -> Self {
+        Self { family: libc::NFPROTO_NETDEV as u8, name: name.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let family = if i32::from(self.family) == libc::NFPROTO_NETDEV { "netdev" } else { "inet" };
+        write!(f, "{family} {}", self.name)
+    }
+}
+
+impl Shape {
+    /// Of a set that packets fill, and whose elements expire.
+    pub fn dynamic(key: DataType) -> Self {
+        Self { flags: (libc::NFT_SET_TIMEOUT | libc::NFT_SET_EVAL) as u32, key, value: None }
+    }
+
+    pub fn is_dynamic(self) -> bool {
+        self.flags & libc::NFT_SET_EVAL as u32 != 0
+    }
+
+    pub fn map(key: DataType, value: DataType) -> Self {
+        Self { flags: libc::NFT_SET_MAP as u32, key, value: Some(value) }
+    }
+}
+
+/// With nft's type numbers.
+impl DataType {
+    pub const IPV4: Self = Self { id: 7, bytes: 4 };
+    pub const IPV6: Self = Self { id: 8, bytes: 16 };
+    pub const PROTOCOL: Self = Self { id: 12, bytes: 4 };
+    pub const PORT: Self = Self { id: 13, bytes: 4 };
+    pub const NUMBER: Self = Self { id: 19, bytes: 4 };
+    pub const VERDICT: Self = Self { id: libc::NFT_DATA_VERDICT, bytes: 16 };
+
+    /// Each field takes whole words, and six bits of the type number.
+    pub fn concatenate(types: &[Self]) -> Self {
+        let join = |all: Self, next: &Self| Self { id: all.id << 6 | next.id, bytes: all.bytes + next.bytes };
+        types.iter().fold(Self::default(), join)
+    }
 }
 
 impl Ruleset {
@@ -85,6 +148,12 @@ impl Chain {
 
 impl Value {
     pub const DROP: Self = Self::Verdict { code: libc::NF_DROP, chain: None };
+    pub const ACCEPT: Self = Self::Verdict { code: libc::NF_ACCEPT, chain: None };
+
+    /// Unlike `goto`, it comes back if that chain gives no verdict.
+    pub fn jump(chain: impl Into<String>) -> Self {
+        Self::Verdict { code: libc::NFT_JUMP, chain: Some(chain.into()) }
+    }
 
     pub fn goto(chain: impl Into<String>) -> Self {
         Self::Verdict { code: libc::NFT_GOTO, chain: Some(chain.into()) }
@@ -94,6 +163,7 @@ impl Value {
     pub fn write(&self, kind: u16, writer: &mut Writer) {
         match self {
             Self::None => {}
+            Self::IntervalEnd => _ = writer.number(abi::ELEMENT_FLAGS, libc::NFT_SET_ELEM_INTERVAL_END as u32),
             Self::Bytes(bytes) => Self::write_bytes(bytes, kind, writer),
             Self::Verdict { code, chain } => {
                 writer.nested(kind, |data| {
