@@ -1,3 +1,2 @@
 kataRoutes:
   enabled: true
-firewall: {mode: "off"}

@@ -36,7 +36,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "100%"}},
         "template": {"spec": {"containers": [{"name": NAME, "args": arguments}]}},
     }});
-    daemon_sets.patch(NAME, &PatchParams::default(), &Patch::Strategic(patch)).await.context("can't turn the firewall off")?;
+    daemon_sets
+        .patch(NAME, &PatchParams::default(), &Patch::Strategic(patch))
+        .await
+        .context("can't turn the firewall off")?;
     loop {
         let DaemonSet { metadata, status, .. } = daemon_sets.get(NAME).await.context("can't read the DaemonSet")?;
         let status = status.unwrap_or_default();

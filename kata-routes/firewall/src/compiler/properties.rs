@@ -18,10 +18,20 @@ use vc_tenancy::keys;
 use super::{Cluster, Direction, Groups, Pod, Rights};
 
 /// Each with its tenant.
-const NAMESPACES: [(&str, Option<&str>); 4] = [("a", Some("red")), ("b", Some("red")), ("c", Some("blue")), ("d", None)];
+const NAMESPACES: [(&str, Option<&str>); 4] =
+    [("a", Some("red")), ("b", Some("red")), ("c", Some("blue")), ("d", None)];
 const PODS: u8 = 6;
-const RANGES: [&str; 9] =
-    ["0.0.0.0/0", "::/0", "10.0.0.0/8", "10.0.0.0/30", "10.0.0.2/31", "10.0.0.5/32", "128.0.0.0/1", "fd00::/126", "fd00::1/128"];
+const RANGES: [&str; 9] = [
+    "0.0.0.0/0",
+    "::/0",
+    "10.0.0.0/8",
+    "10.0.0.0/30",
+    "10.0.0.2/31",
+    "10.0.0.5/32",
+    "128.0.0.0/1",
+    "fd00::/126",
+    "fd00::1/128",
+];
 const OUTSIDE: [&str; 4] = ["0.0.0.0", "10.0.0.6", "255.255.255.255", "2001:db8::1"];
 const PORTS: [(Protocol, &str, u16); 5] = [
     (Protocol::Tcp, "TCP", 80),
@@ -57,8 +67,10 @@ fn selector() -> impl Strategy<Value = Value> {
 fn rules(peers: &'static str) -> impl Strategy<Value = Value> {
     let peer = prop_oneof![
         selector().prop_map(|pods| json!({"podSelector": pods})),
-        (selector(), proptest::option::of(selector())).prop_map(|it| json!({"namespaceSelector": it.0, "podSelector": it.1})),
-        (select(&RANGES), subsequence(&RANGES[2..], 0..4)).prop_map(|it| json!({"ipBlock": {"cidr": it.0, "except": it.1}})),
+        (selector(), proptest::option::of(selector()))
+            .prop_map(|it| json!({"namespaceSelector": it.0, "podSelector": it.1})),
+        (select(&RANGES), subsequence(&RANGES[2..], 0..4))
+            .prop_map(|it| json!({"ipBlock": {"cidr": it.0, "except": it.1}})),
     ];
     let ports = vec![
         json!({"port": 80}),
@@ -222,7 +234,8 @@ fn an_address_that_two_pods_show_has_the_later_ones_rights() {
         cluster.set_pod(Key::new(namespace, "client"), Some(pod(&addresses, made, json!({}))));
         cluster.judge(addresses[0], server, Protocol::Tcp).is_ok()
     };
-    let verdicts = [("a", 1), ("c", 2), ("a", 2), ("a", 3)].map(|(namespace, second)| is_allowed_with(namespace, second));
+    let verdicts =
+        [("a", 1), ("c", 2), ("a", 2), ("a", 3)].map(|(namespace, second)| is_allowed_with(namespace, second));
     assert_eq!(verdicts, [true, false, false, true]);
 }
 

@@ -34,7 +34,10 @@ pub enum Remote {
     Anyone,
     /// If the group has ports, only on these.
     Pods(Arc<Group>),
-    Addresses { ranges: Ranges, except: Arc<Group> },
+    Addresses {
+        ranges: Ranges,
+        except: Arc<Group>,
+    },
 }
 
 /// Why a connection does not pass.
@@ -158,7 +161,11 @@ fn permits(policy: &Arc<str>, rule: &Rule, direction: Direction, tenant: &Arc<st
             (Port::Numbered(range), _) => numbered.push(*range),
             // A name is always the server's.
             (&Port::Named(protocol, ref name), Direction::Ingress) => {
-                numbered.extend(pod.ports_named(name, protocol).map(|first| PortRange { protocol, first, last: first }));
+                numbered.extend(pod.ports_named(name, protocol).map(|first| PortRange {
+                    protocol,
+                    first,
+                    last: first,
+                }));
             }
             (&Port::Named(protocol, ref name), Direction::Egress) => {
                 let (peers, name) = (rule.peers.clone(), name.clone());

@@ -103,7 +103,8 @@ impl Guard {
     pub fn look_at_gate(&mut self, cluster: &Cluster, mode: Mode) {
         let key = &self.sandbox.pod;
         let is_waiting = cluster.pod(key).and_then(|pod| pod.local.as_ref()).is_some_and(|local| local.waits_at_gate);
-        let is_shown_at = |address: &_| cluster.pod_at(*address).is_some_and(|(_, pod)| *pod.uid == self.sandbox.pod_uid);
+        let is_shown_at =
+            |address: &_| cluster.pod_at(*address).is_some_and(|(_, pod)| *pod.uid == self.sandbox.pod_uid);
         let is_known = || self.subject.addresses.iter().all(is_shown_at) && cluster.knows_boundary(&key.namespace);
         let is_clear = is_waiting && (mode != Mode::Enforce || is_known());
         self.cleared = is_clear.then(|| self.cleared.unwrap_or_else(Instant::now));
@@ -128,7 +129,8 @@ impl Guard {
         let bypasses_node = self.interfaces().any(Interface::is_guest_beside_node);
         self.set_translated_ranges(if bypasses_node { Vec::new() } else { self.service_ranges.clone() });
         if looks_at_routes || !self.is_laid_out {
-            let sources: Vec<_> = self.subject.addresses.iter().filter_map(|it| node.links.source_towards(*it)).collect();
+            let sources: Vec<_> =
+                self.subject.addresses.iter().filter_map(|it| node.links.source_towards(*it)).collect();
             self.is_laid_out &= sources == self.subject.node_addresses;
             self.subject.node_addresses = sources;
         }
@@ -176,9 +178,7 @@ impl Guard {
     pub fn remove(&mut self, node: &mut Kernel) -> anyhow::Result<()> {
         if !std::mem::replace(&mut self.is_laid_out, true) {
             self.set_bypass(false)?;
-            self.each_table(node, |_, table, nft| {
-                if table.exists(nft)? { nft.remove(&table.name) } else { Ok(()) }
-            })?;
+            self.each_table(node, |_, table, nft| if table.exists(nft)? { nft.remove(&table.name) } else { Ok(()) })?;
         }
         Ok(())
     }
@@ -219,7 +219,11 @@ impl Guard {
     ) -> io::Result<Vec<T>> {
         let Some(Site { kernel, interfaces }) = &mut self.site else { return Ok(Vec::new()) };
         let each = interfaces.iter_mut().map(|(interface, table)| {
-            visit(interface, table, if interface.is_guarded_on_node() { &mut node.nftables } else { &mut kernel.nftables })
+            visit(
+                interface,
+                table,
+                if interface.is_guarded_on_node() { &mut node.nftables } else { &mut kernel.nftables },
+            )
         });
         each.collect()
     }

@@ -79,7 +79,8 @@ impl Links {
         let (mut route, bytes, mut source) = ([0; 12], ip_to_bytes(address), None);
         route[0] = if address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 } as u8;
         route[1] = 8 * bytes.len() as u8;
-        let read = |_: &[u8], reply: Attributes| source = reply.get(libc::RTA_PREFSRC).and_then(|it| ip_from_bytes(it.0));
+        let read =
+            |_: &[u8], reply: Attributes| source = reply.get(libc::RTA_PREFSRC).and_then(|it| ip_from_bytes(it.0));
         self.ask(libc::RTM_GETROUTE, 0, &route, |it| _ = it.bytes(libc::RTA_DST, &bytes), read).ok()?;
         source
     }

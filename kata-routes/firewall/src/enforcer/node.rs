@@ -71,11 +71,13 @@ impl Node {
         let Changes { addresses, namespaces, pods } = mem::take(&mut inputs.cluster.changes);
         let cluster = &inputs.cluster;
         let deltas = self.groups.update(cluster, &addresses);
-        let (new, mut uses_other_groups) = inputs.sandboxes.take().map(|all| self.set_sandboxes(all)).unwrap_or_default();
+        let (new, mut uses_other_groups) =
+            inputs.sandboxes.take().map(|all| self.set_sandboxes(all)).unwrap_or_default();
         self.is_scanning = is_due(&mut self.next_scan, self.settings.scan_interval);
         for (id, guard) in &mut self.guards {
             let pod = &guard.sandbox.pod;
-            let is_stale = self.is_scanning || new.contains(id) || pods.contains(pod) || namespaces.contains(&pod.namespace);
+            let is_stale =
+                self.is_scanning || new.contains(id) || pods.contains(pod) || namespaces.contains(&pod.namespace);
             if is_stale {
                 guard.compile(cluster, &mut self.groups, &self.settings);
                 uses_other_groups = true;
@@ -118,8 +120,11 @@ impl Node {
         }
         for guard in self.guards.values_mut().filter(|guard| guard.failure.is_none()) {
             let is_off = mode == Mode::Off;
-            let outcome =
-                if is_off { guard.remove(&mut self.kernel) } else { guard.install(&mut self.kernel, &self.groups, deltas) };
+            let outcome = if is_off {
+                guard.remove(&mut self.kernel)
+            } else {
+                guard.install(&mut self.kernel, &self.groups, deltas)
+            };
             note_failure(guard, outcome.err());
         }
         if is_tick {
@@ -265,7 +270,8 @@ impl Node {
         for guard in self.guards.values_mut().filter(|guard| wanted(&guard.sandbox.pod)) {
             let prefix = services::prefix(&guard.subject);
             for family in Family::of_all(&guard.subject.addresses.clone()) {
-                let mut flows = guard.each_table(&mut self.kernel, |_, table, nft| table.refused_flows(nft, "", family))?;
+                let mut flows =
+                    guard.each_table(&mut self.kernel, |_, table, nft| table.refused_flows(nft, "", family))?;
                 flows.push(self.services.refused_flows(&mut self.kernel.nftables, &prefix, family)?);
                 let pod = &guard.sandbox.pod;
                 refused.extend(flows.into_iter().flatten().map(|(flow, age)| Refused { pod: pod.clone(), flow, age }));

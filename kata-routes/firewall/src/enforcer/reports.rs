@@ -67,7 +67,9 @@ pub fn describe(rights: &Rights, groups: &Groups) -> Vec<AllowedTraffic> {
         policy: Some(policy.to_string()),
         peers: match remote {
             Remote::Anyone => None,
-            Remote::Addresses { ranges, .. } => Some(ranges.iter().map(|(first, last)| format!("{first}-{last}")).collect()),
+            Remote::Addresses { ranges, .. } => {
+                Some(ranges.iter().map(|(first, last)| format!("{first}-{last}")).collect())
+            }
             Remote::Pods(group) if group.has_ports() => {
                 Some(groups.members(group).map(|member| std::net::SocketAddr::from(member).to_string()).collect())
             }

@@ -66,7 +66,13 @@ impl Table {
     }
 
     /// Writes only what has changed, so the cost does not depend on the size of the groups.
-    pub fn update(&mut self, nft: &mut Nftables, groups: &Groups, deltas: &Deltas, next: Option<Layout>) -> io::Result<()> {
+    pub fn update(
+        &mut self,
+        nft: &mut Nftables,
+        groups: &Groups,
+        deltas: &Deltas,
+        next: Option<Layout>,
+    ) -> io::Result<()> {
         let before = next.map(|next| mem::replace(&mut self.layout, next));
         if self.is_written {
             match self.write_changes(nft, groups, deltas, before.as_ref()) {
@@ -86,7 +92,13 @@ impl Table {
         self.is_written = false;
     }
 
-    fn write_changes(&self, nft: &mut Nftables, groups: &Groups, deltas: &Deltas, before: Option<&Layout>) -> io::Result<()> {
+    fn write_changes(
+        &self,
+        nft: &mut Nftables,
+        groups: &Groups,
+        deltas: &Deltas,
+        before: Option<&Layout>,
+    ) -> io::Result<()> {
         let mut changes = Vec::new();
         for (set, (group, family)) in &self.layout.groups {
             let keys = |members: &mut dyn Iterator<Item = Member>| -> Vec<_> {
@@ -100,7 +112,9 @@ impl Table {
         }
         let mut steps = before.map(|before| plan::between(&before.ruleset, &self.layout.ruleset)).unwrap_or_default();
         for (set, left, joined) in &changes {
-            steps.extend((!left.is_empty()).then(|| Step::RemoveElements(set, left.iter().map(Vec::as_slice).collect())));
+            steps.extend(
+                (!left.is_empty()).then(|| Step::RemoveElements(set, left.iter().map(Vec::as_slice).collect())),
+            );
             let joined: Vec<_> = joined.iter().map(|key| (key.as_slice(), &Value::None)).collect();
             steps.extend((!joined.is_empty()).then_some(Step::AddElements(set, joined)));
         }
@@ -140,7 +154,12 @@ impl Table {
     }
 
     /// Each with its age.
-    pub fn refused_flows(&self, nft: &mut Nftables, prefix: &str, family: &Family) -> io::Result<Vec<(Flow, Duration)>> {
+    pub fn refused_flows(
+        &self,
+        nft: &mut Nftables,
+        prefix: &str,
+        family: &Family,
+    ) -> io::Result<Vec<(Flow, Duration)>> {
         let keys = read::remembered(&mut nft.socket, &self.name, &refusal::set_name(prefix, family))?;
         let read = |(key, left): (Vec<u8>, _)| Some((refusal::flow(&key)?, refusal::MEMORY.saturating_sub(left)));
         Ok(keys.into_iter().filter_map(read).collect())

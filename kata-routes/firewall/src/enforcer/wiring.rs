@@ -101,7 +101,9 @@ impl Interface {
         let on = |link: &Link, passage| Tap { link: link.name.clone(), passage };
         let own = &self.link;
         let taps = match &self.wiring {
-            Wiring::Mirrored { tap } => [on(own, Passage::Forwarded(tap.index)), on(tap, Passage::Forwarded(own.index))],
+            Wiring::Mirrored { tap } => {
+                [on(own, Passage::Forwarded(tap.index)), on(tap, Passage::Forwarded(own.index))]
+            }
             Wiring::Paired { peer } => [on(peer, Passage::Sent), on(peer, Passage::Received)],
             Wiring::Direct => [on(own, Passage::Received), on(own, Passage::Sent)],
         };

@@ -68,7 +68,11 @@ pub fn add(layout: &mut Layout, subject: &Subject, attachment: &Attachment, dire
         Direction::Ingress => to_pod(subject, attachment),
         Direction::Egress => from_pod(subject, attachment.mac),
     };
-    layout.hooked_chain(direction.to_string(), Hook { kind, number: number as u32, priority: 0, policy, device }, rules);
+    layout.hooked_chain(
+        direction.to_string(),
+        Hook { kind, number: number as u32, priority: 0, policy, device },
+        rules,
+    );
     let onwards = match passage {
         Passage::Forwarded(index) => rule![Expression::load_bytes(&index.to_ne_bytes(), 0), Expression::forward()],
         Passage::Received | Passage::Sent => rule![Value::ACCEPT],
@@ -141,7 +145,12 @@ fn add_discovery_to_pod(layout: &mut Layout, subject: &Subject) {
         rules.push(rule![is_type(kind), is_from_this_link(), way.remote(0), note]);
         rules.push(rule![is_type(kind), is_from_this_link(), pass(way.direction)]);
     }
-    rules.push(rule![is_type(LISTENER_QUERY), way.local(0), Expression::at_least(&LINK_MULTICAST), pass(way.direction)]);
+    rules.push(rule![
+        is_type(LISTENER_QUERY),
+        way.local(0),
+        Expression::at_least(&LINK_MULTICAST),
+        pass(way.direction)
+    ]);
     rules.push(rule![is_type(REDIRECT), way.goto("violation")]);
     rules.push(rule![discard(subject, way.direction)]);
     layout.chain(way.chain("discovery"), rules);
@@ -168,7 +177,8 @@ fn add_discovery_from_pod(layout: &mut Layout, subject: &Subject, [a, b, c, d, e
 
     let (nobody, mut allowed) = ([0; 16], Vec::new());
     for address in &own {
-        allowed.extend([NEIGHBOUR_SOLICITATION, ROUTER_SOLICITATION].map(|kind| rule![is_type(kind), is_from(address)]));
+        allowed
+            .extend([NEIGHBOUR_SOLICITATION, ROUTER_SOLICITATION].map(|kind| rule![is_type(kind), is_from(address)]));
         // Duplicate address detection. For another's address it would keep that one from being taken up.
         allowed.push(rule![is_type(NEIGHBOUR_SOLICITATION), is_from(&nobody), is_about(address)]);
         allowed.extend(own.iter().map(|it| rule![is_type(NEIGHBOUR_ADVERTISEMENT), is_from(address), is_about(it)]));

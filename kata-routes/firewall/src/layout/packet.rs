@@ -26,7 +26,8 @@ pub fn add(layout: &mut Layout, subject: &Subject, way: Way) {
             (rule![network(0, 1, 0), Expression::differs(&[0x45])], 224)
         };
         let first_byte = network(family.source_offset + family.address.bytes, 1, 0);
-        let offences = [rule![way.local(0), is_not_own], has_route, rule![first_byte, Expression::at_least(&[multicast])]];
+        let offences =
+            [rule![way.local(0), is_not_own], has_route, rule![first_byte, Expression::at_least(&[multicast])]];
         rules.extend(offences.map(|offence| rule![offence, way.goto("violation")]));
     } else {
         rules.push(rule![way.local(0), is_not_own, link::discard(subject, way.direction)]);

@@ -26,7 +26,9 @@ fn with_exemptions(layout: &mut Layout, subject: &Subject, way: Way, started: Di
         Direction::Ingress => family.among(&subject.node_addresses).map(|it| rule![Expression::equals(&it)]).collect(),
         Direction::Egress => {
             let ranges = subject.translated_ranges.iter().filter(|range| family.has(range.network()));
-            ranges.map(|range| rule![is_within(*range), protocol(0), Expression::differs(&[family.icmp.protocol])]).collect()
+            ranges
+                .map(|range| rule![is_within(*range), protocol(0), Expression::differs(&[family.icmp.protocol])])
+                .collect()
         }
     };
     let mut all = rules(layout, subject, way, started, then);
@@ -41,9 +43,9 @@ pub fn rules(layout: &mut Layout, subject: &Subject, way: Way, started: Directio
     let mut rules = Vec::new();
     for Permit { remote, ports, .. } in permits {
         let Some(is_peer) = is_peer(layout, way, remote, server_port) else { continue };
-        let ports = ports.as_ref().map_or(vec![Rule::new()], |ports| {
-            ports.iter().map(|range| is_port(*range, server_port)).collect()
-        });
+        let ports = ports
+            .as_ref()
+            .map_or(vec![Rule::new()], |ports| ports.iter().map(|range| is_port(*range, server_port)).collect());
         rules.extend(ports.into_iter().map(|is_port| rule![is_port, is_peer.clone(), then.clone()]));
     }
     rules

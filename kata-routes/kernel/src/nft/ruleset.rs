@@ -68,7 +68,10 @@ pub enum Value {
     /// In a set of intervals, the element is the first key past one.
     IntervalEnd,
     Bytes(Vec<u8>),
-    Verdict { code: i32, chain: Option<String> },
+    Verdict {
+        code: i32,
+        chain: Option<String>,
+    },
 }
 
 impl TableName {

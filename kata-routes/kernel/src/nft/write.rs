@@ -28,7 +28,9 @@ fn transaction(table: &TableName, steps: &[Step]) -> Messages {
     for (id, step) in (1..).zip(steps) {
         match step {
             // Deleting fails if there is no table, so one is made first.
-            Step::ReplaceTable(_) => batch.table(&[libc::NFT_MSG_NEWTABLE, libc::NFT_MSG_DELTABLE, libc::NFT_MSG_NEWTABLE]),
+            Step::ReplaceTable(_) => {
+                batch.table(&[libc::NFT_MSG_NEWTABLE, libc::NFT_MSG_DELTABLE, libc::NFT_MSG_NEWTABLE])
+            }
             Step::RemoveTable(_) => batch.table(&[libc::NFT_MSG_NEWTABLE, libc::NFT_MSG_DELTABLE]),
             Step::AddSet(name, set) => batch.add_set(name, set, id),
             Step::AddChain(name, hook) => batch.add_chain(name, *hook),

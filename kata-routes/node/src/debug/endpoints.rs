@@ -40,7 +40,13 @@ fn hostname_of(daemon: &Daemon, namespace: &str, endpoint: &Endpoint) -> Option<
 }
 
 /// A tenant's DNS asks the node's resolver too.
-pub async fn of_outside_name(daemon: &Daemon, source: &Source, name: &str, port: u16, protocol: Protocol) -> Vec<Frontend> {
+pub async fn of_outside_name(
+    daemon: &Daemon,
+    source: &Source,
+    name: &str,
+    port: u16,
+    protocol: Protocol,
+) -> Vec<Frontend> {
     let found = tokio::time::timeout(DNS_DEADLINE, tokio::net::lookup_host((name, port))).await;
     usable(daemon, source, found.into_iter().flatten().flatten().map(|socket| socket.ip()), port, protocol)
 }
@@ -53,7 +59,8 @@ fn usable(
     port: u16,
     protocol: Protocol,
 ) -> Vec<Frontend> {
-    let own = daemon.firewall.read(|cluster| cluster.pod(&source.pod).map(|pod| pod.addresses.clone())).unwrap_or_default();
+    let own =
+        daemon.firewall.read(|cluster| cluster.pod(&source.pod).map(|pod| pod.addresses.clone())).unwrap_or_default();
     let has_family = |address: &IpAddr| own.is_empty() || own.iter().any(|it| it.is_ipv4() == address.is_ipv4());
     addresses.filter(has_family).map(|address| Frontend { address, protocol, port }).collect()
 }

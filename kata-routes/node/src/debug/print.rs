@@ -56,10 +56,15 @@ fn firewall(installed: &Installed) -> String {
     let list = |items: &Option<Vec<String>>| match items.as_deref() {
         None => "any".to_owned(),
         Some([]) => "none".to_owned(),
-        Some(many) if many.len() > MAX_LISTED => format!("{} and {} more", many[..MAX_LISTED].join(" "), many.len() - MAX_LISTED),
+        Some(many) if many.len() > MAX_LISTED => {
+            format!("{} and {} more", many[..MAX_LISTED].join(" "), many.len() - MAX_LISTED)
+        }
         Some(few) => few.join(" "),
     };
-    let rows = installed.rules.iter().map(|it| [it.direction.to_string(), or_dash(it.policy.as_ref()), list(&it.ports), list(&it.peers)]);
+    let rows = installed
+        .rules
+        .iter()
+        .map(|it| [it.direction.to_string(), or_dash(it.policy.as_ref()), list(&it.ports), list(&it.peers)]);
     let effect = if installed.mode == Mode::Audit { "only counted" } else { "dropped" };
     let (tables, rules) = (installed.tables.join("; "), table(["ALLOWED", "POLICY", "PORTS", "PEERS"], rows));
     format!("Firewall: {tables}\n{rules}\nAll else is {effect}.")
@@ -71,7 +76,11 @@ impl Report for Vec<RefusedFlow> {
             return "Nothing has been refused lately.".to_owned();
         }
         let rows = self.iter().map(|it| {
-            let to = if it.port == 0 { it.destination.to_string() } else { SocketAddr::new(it.destination, it.port).to_string() };
+            let to = if it.port == 0 {
+                it.destination.to_string()
+            } else {
+                SocketAddr::new(it.destination, it.port).to_string()
+            };
             [
                 it.node.clone(),
                 or_dash(it.tenant.as_ref()),
@@ -99,7 +108,8 @@ impl Report for Differences {
                 [&difference.wanted, &difference.installed].map(|it| or_dash(it.as_ref().map(effect)));
             Some([either.destination.clone(), or_dash(either.service.as_ref()), wanted, installed])
         });
-        let routes = (!self.differences.is_empty()).then(|| table(["DESTINATION", "SERVICE", "WANTED", "INSTALLED"], rows));
+        let routes =
+            (!self.differences.is_empty()).then(|| table(["DESTINATION", "SERVICE", "WANTED", "INSTALLED"], rows));
         with_faults(routes.unwrap_or_default(), &self.faults).trim_start().to_owned()
     }
 

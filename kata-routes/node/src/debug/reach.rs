@@ -72,7 +72,11 @@ impl Daemons {
     }
 
     /// Each daemon's answer, or why it gave none.
-    pub async fn ask_all<T: DeserializeOwned>(&self, about: &Place, question: &Question) -> anyhow::Result<Vec<anyhow::Result<T>>> {
+    pub async fn ask_all<T: DeserializeOwned>(
+        &self,
+        about: &Place,
+        question: &Question,
+    ) -> anyhow::Result<Vec<anyhow::Result<T>>> {
         let question = serde_json::to_string(question)?;
         match self {
             Self::Local(socket) => Ok(vec![Ok(decode(&ask_socket(socket, &question).await?)?)]),

@@ -29,7 +29,8 @@ pub fn explain(daemon: &Daemon, source: &Source, targets: &[Frontend]) -> Option
     };
     let catalog = daemon.fleet.node().catalog.lock();
     let (pod, cause) = (catalog.own_name(&refusal.pod), cause(&catalog, refusal, other_end));
-    let share = if targets.len() > 1 { format!(" ({} of {} endpoints)", refusals.len(), targets.len()) } else { String::new() };
+    let share =
+        if targets.len() > 1 { format!(" ({} of {} endpoints)", refusals.len(), targets.len()) } else { String::new() };
     let fate = if mode == Mode::Audit { "would be dropped, but for the audit mode," } else { "is dropped" };
     Some((verdict, format!("The connection to {to}{share} {fate} as it {place} the pod {pod}: {cause}.")))
 }
@@ -45,6 +46,8 @@ fn cause(catalog: &Catalog, refusal: &Refusal, other_end: Option<&Key>) -> Strin
     match &own[..] {
         [] => "the tenant boundary does not allow it".to_owned(),
         [one] => format!("the NetworkPolicy {one} selects that pod, and has no {direction} rule for it"),
-        many => format!("the NetworkPolicies {} select that pod, and none has an {direction} rule for it", many.join(", ")),
+        many => {
+            format!("the NetworkPolicies {} select that pod, and none has an {direction} rule for it", many.join(", "))
+        }
     }
 }

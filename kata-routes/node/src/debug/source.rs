@@ -21,7 +21,10 @@ pub struct Daemon {
 
 impl Daemon {
     /// For what waits while the firewall writes its rules.
-    pub async fn ask_firewall<T: Send + 'static>(&self, ask: impl FnOnce(&Firewall) -> T + Send + 'static) -> anyhow::Result<T> {
+    pub async fn ask_firewall<T: Send + 'static>(
+        &self,
+        ask: impl FnOnce(&Firewall) -> T + Send + 'static,
+    ) -> anyhow::Result<T> {
         let firewall = self.firewall.clone();
         Ok(tokio::task::spawn_blocking(move || ask(&firewall)).await?)
     }
@@ -59,7 +62,9 @@ impl Source {
         let node = daemon.fleet.node();
         let pod = match &daemon.pods_in(&name.place, Some(&name.name))[..] {
             [pod] => pod.clone(),
-            [] => bail!("{} has no Kata sandbox and no tenant's pod named {:?} in that namespace", node.name, name.name),
+            [] => {
+                bail!("{} has no Kata sandbox and no tenant's pod named {:?} in that namespace", node.name, name.name)
+            }
             _ => bail!("several tenants have that name: give it as NAMESPACE/NAME"),
         };
         let scope = node.catalog.lock().scope_of(&pod.namespace).context("the pod's namespace has gone")?;

@@ -42,8 +42,9 @@ impl FromStr for Target {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
-        let usage =
-            || format!("{text:?} is not [POD.]SERVICE[.NAMESPACE]:PORT or IP:PORT, with an optional /tcp, /udp or /sctp");
+        let usage = || {
+            format!("{text:?} is not [POD.]SERVICE[.NAMESPACE]:PORT or IP:PORT, with an optional /tcp, /udp or /sctp")
+        };
         let (host, port) = text.rsplit_once(':').with_context(usage)?;
         let (port, protocol) = match port.split_once('/') {
             Some((port, protocol)) => (port, Some(Protocol::from_name(protocol).with_context(usage)?)),
@@ -101,12 +102,18 @@ impl Target {
                     let target = Self { host, port: self.port.clone(), protocol: self.protocol };
                     target.follow(catalog, scope, from, aliases_left - 1)
                 }
-                (Some(_), _) => Resolved::failed(None, Verdict::NoSuchService, format!("The ExternalName Service {name} leads in a circle.")),
+                (Some(_), _) => Resolved::failed(
+                    None,
+                    Verdict::NoSuchService,
+                    format!("The ExternalName Service {name} leads in a circle."),
+                ),
                 (None, Ok(port)) => {
                     let outside = Some((alias.to_string(), port, self.protocol.unwrap_or(Protocol::Tcp)));
                     Resolved { service: Some(name), outside, ..Resolved::default() }
                 }
-                (None, Err(_)) => Resolved::failed(Some(name), Verdict::WrongPort, format!("A port of {alias} needs a number.")),
+                (None, Err(_)) => {
+                    Resolved::failed(Some(name), Verdict::WrongPort, format!("A port of {alias} needs a number."))
+                }
             };
         }
         let mut resolved = self.port_of(key, name, service, hostname);
@@ -118,11 +125,19 @@ impl Target {
     }
 
     /// The Service, and the pod's name under it if the target has one.
-    fn find<'a>(&self, catalog: &'a Catalog, scope: &'a Scope, from: &Key) -> Option<(&'a Key, &'a Service, Option<String>)> {
+    fn find<'a>(
+        &self,
+        catalog: &'a Catalog,
+        scope: &'a Scope,
+        from: &Key,
+    ) -> Option<(&'a Key, &'a Service, Option<String>)> {
         let labels = match &self.host {
             Host::Name(labels) => labels,
             Host::Address(address) => {
-                return catalog.offered(scope).find(|(_, it)| it.has_address(*address)).map(|(key, it)| (key, it, None));
+                return catalog
+                    .offered(scope)
+                    .find(|(_, it)| it.has_address(*address))
+                    .map(|(key, it)| (key, it, None));
             }
         };
         let home = catalog.own_name(from).namespace;
@@ -131,7 +146,8 @@ impl Target {
             let found = catalog.offered(scope).find(|(it, _)| catalog.own_name(it) == key);
             found.or_else(|| catalog.offered(scope).find(|(it, _)| **it == key))
         };
-        let is_headless = |(_, service): &(&Key, &Service)| service.cluster_ips.is_empty() && service.external_name.is_none();
+        let is_headless =
+            |(_, service): &(&Key, &Service)| service.cluster_ips.is_empty() && service.external_name.is_none();
         let member = || named(&labels[1..]).filter(is_headless).map(|(key, it)| (key, it, Some(labels[0].clone())));
         let service = || named(labels).map(|(key, it)| (key, it, None));
         if labels.len() > 2 { member().or_else(service) } else { service().or_else(member) }
@@ -147,10 +163,15 @@ impl Target {
         };
         let owner = elsewhere.and_then(|key| catalog.scope_of(&key.namespace)).filter(|owner| owner != scope);
         let (verdict, explanation) = match owner.map(|owner| catalog.owner_name(&owner)) {
-            Some(owner) => (Verdict::OtherTenant, format!("The Service {what} belongs to {owner}, so this pod does not get it.")),
+            Some(owner) => {
+                (Verdict::OtherTenant, format!("The Service {what} belongs to {owner}, so this pod does not get it."))
+            }
             None => (Verdict::NoSuchService, format!("This pod's cluster has no Service {what}.")),
         };
-        Resolved { frontend: self.address().and_then(|it| self.as_given(it)), ..Resolved::failed(None, verdict, explanation) }
+        Resolved {
+            frontend: self.address().and_then(|it| self.as_given(it)),
+            ..Resolved::failed(None, verdict, explanation)
+        }
     }
 
     fn port_of(&self, key: &Key, name: Key, service: &Service, hostname: Option<String>) -> Resolved {

@@ -18,7 +18,8 @@ const MAX_PROBED_ENDPOINTS: usize = 16;
 pub async fn trace(daemon: &Daemon, source: &Source, target: &Target) -> anyhow::Result<Trace> {
     let node = daemon.fleet.node();
     let resolved = target.resolve(&node.catalog.lock(), &source.scope, &source.pod);
-    let installed = source.guest.as_ref().zip(resolved.frontend).and_then(|(it, to)| Some((it, it.installed.table.lookup(to)?)));
+    let installed =
+        source.guest.as_ref().zip(resolved.frontend).and_then(|(it, to)| Some((it, it.installed.table.lookup(to)?)));
     let mut trace = Trace {
         verdict: Verdict::Ok,
         explanation: String::new(),
@@ -40,9 +41,13 @@ pub async fn trace(daemon: &Daemon, source: &Source, target: &Target) -> anyhow:
         Resolved { headless: Some(headless), .. } => {
             match (&endpoints::of_headless(daemon, source, &headless).await?[..], &headless.hostname) {
                 ([], None) => (Verdict::NoReadyEndpoint, format!("The headless Service {name} has no ready endpoint.")),
-                ([], Some(pod)) => (Verdict::NoSuchService, format!("The headless Service {name} has no ready pod {pod}.")),
+                ([], Some(pod)) => {
+                    (Verdict::NoSuchService, format!("The headless Service {name} has no ready pod {pod}."))
+                }
                 (found, None) => directly(daemon, source, found, &format!("The Service {name}"), &mut trace).await?,
-                (found, Some(pod)) => directly(daemon, source, found, &format!("The pod {pod} of {name}"), &mut trace).await?,
+                (found, Some(pod)) => {
+                    directly(daemon, source, found, &format!("The pod {pod} of {name}"), &mut trace).await?
+                }
             }
         }
         Resolved { outside: Some((host, port, protocol)), .. } => {
@@ -91,9 +96,10 @@ async fn directly(
     let (mut probes, _) = probe(source, targets.iter(), trace).await?;
     probes.retain(|(_, outcome)| *outcome != Outcome::Unsupported);
     Ok(match (probes.iter().find(|(_, outcome)| fails(*outcome, is_udp)), probes.first()) {
-        (Some((address, outcome)), _) => {
-            (Verdict::BackendUnreachable, format!("{name} is allowed, but can't be reached ({address}: {}).", word(*outcome)))
-        }
+        (Some((address, outcome)), _) => (
+            Verdict::BackendUnreachable,
+            format!("{name} is allowed, but can't be reached ({address}: {}).", word(*outcome)),
+        ),
         (None, Some((address, Outcome::Answered))) => (Verdict::Ok, format!("{name} answers at {address}.")),
         (None, Some(_)) => (Verdict::Ok, format!("{name} is allowed, and nothing refused an empty UDP datagram.")),
         (None, None) => (Verdict::Ok, format!("{name} is allowed; this pod can't send a probe.")),
@@ -109,8 +115,10 @@ async fn probe(
     let targets: Vec<_> = targets.copied().take(1 + MAX_PROBED_ENDPOINTS).collect();
     let replies = future::try_join_all(targets.iter().map(|target| source.probe(*target))).await?;
     let replies: Vec<_> = replies.into_iter().flatten().collect();
-    trace.ip_route = replies.first().map(|reply| crate::guests::tame(&reply.ip_route)).filter(|route| !route.is_empty());
-    let probes: Vec<_> = targets.iter().zip(replies).map(|(target, reply)| (target.socket(), reply.outcome())).collect();
+    trace.ip_route =
+        replies.first().map(|reply| crate::guests::tame(&reply.ip_route)).filter(|route| !route.is_empty());
+    let probes: Vec<_> =
+        targets.iter().zip(replies).map(|(target, reply)| (target.socket(), reply.outcome())).collect();
     trace.probes = probes.iter().map(|&(address, outcome)| Probe { address, outcome: word(outcome).into() }).collect();
     Ok((probes, trace.ip_route.is_some() || source.guest.is_none()))
 }

@@ -27,7 +27,14 @@ impl Findings {
             if due <= now {
                 let (uid, cause) = &finding;
                 tracing::warn!(%pod, cause, "can't enforce a pod's NetworkPolicies");
-                events::warn(node, &pod, uid, FIREWALL_FAILURE, format!("Can't enforce the pod's NetworkPolicies: {cause}")).await;
+                events::warn(
+                    node,
+                    &pod,
+                    uid,
+                    FIREWALL_FAILURE,
+                    format!("Can't enforce the pod's NetworkPolicies: {cause}"),
+                )
+                .await;
                 due = now + REPEAT;
             }
             self.0.insert(finding, due);

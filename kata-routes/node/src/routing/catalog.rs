@@ -252,7 +252,14 @@ mod tests {
         match kind {
             0 => catalog.set_service(
                 key,
-                exists.then_some(Service { cluster_ips, external_ips, ports, affinity_seconds: None, local: false, external_name: None }),
+                exists.then_some(Service {
+                    cluster_ips,
+                    external_ips,
+                    ports,
+                    affinity_seconds: None,
+                    local: false,
+                    external_name: None,
+                }),
             ),
             1 => catalog.set_slice(
                 key,
@@ -297,7 +304,14 @@ mod tests {
             catalog.set_slice(key(host), Some(slice));
             catalog.set_service(
                 key(host),
-                Some(Service { cluster_ips, external_ips, ports: ports.collect(), affinity_seconds: None, local, external_name: None }),
+                Some(Service {
+                    cluster_ips,
+                    external_ips,
+                    ports: ports.collect(),
+                    affinity_seconds: None,
+                    local,
+                    external_name: None,
+                }),
             );
         }
         let has_last = |catalog: &mut Catalog| {

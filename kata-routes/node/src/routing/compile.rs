@@ -128,7 +128,14 @@ mod tests {
         });
         let slice = Slice { service: "a".into(), ports: ports.clone().collect(), endpoints: endpoints.collect() };
         let (cluster_ips, external_ips) = ([[10, 96, 0, 1].into()].into(), addresses(1).collect());
-        let service = Service { cluster_ips, external_ips, ports: ports.collect(), affinity_seconds: None, local, external_name: None };
+        let service = Service {
+            cluster_ips,
+            external_ips,
+            ports: ports.collect(),
+            affinity_seconds: None,
+            local,
+            external_name: None,
+        };
         let routes = compile(&Key::new("a", "a"), &service, &[&slice], None);
         assert_eq!(routes.len(), 1 + MAX_PORTS + MAX_FRONTENDS);
         assert!(
