@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 use stand_in_shim::{Description, GUEST_SOCKET, Sandbox};
@@ -88,7 +88,13 @@ impl Pod {
     }
 
     pub fn report_addresses(&self) {
-        self.set_status(pod_addresses(self.addresses()));
+        let mut status = pod_addresses(self.addresses());
+        // Real sandboxes that have one address in turn are made seconds apart.
+        let made = humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(Site::get().number().into()));
+        let condition =
+            json!({"type": "PodReadyToStartContainers", "status": "True", "lastTransitionTime": made.to_string()});
+        status["conditions"] = json!([condition]);
+        self.set_status(status);
     }
 
     /// Says that the gate has ended.

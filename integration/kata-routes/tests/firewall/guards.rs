@@ -124,7 +124,8 @@ impl<'a> Attempts<'a> {
         self.add("a denied port in a whole fragment", &[IPV6], behind(FRAGMENT, UDP, &[0, 0, 0, 0, 0, 1], &denied));
         self.add("a later fragment with no first", &[IPV6], behind(FRAGMENT, UDP, &[3, 32, 0, 0, 0, 2], &allowed));
 
-        let mac = self.mac.clone();
+        // Discovery may go only to what is known to be on the link.
+        let (mac, target) = (self.mac.clone(), IpAddr::from(Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1)));
         let about = |from, kind, flags: u8, subject, option: u8| {
             icmp6(from, target, kind, &[&[flags, 0, 0, 0], &octets(subject)[..], &[option, 1], &mac].concat())
         };
@@ -132,11 +133,8 @@ impl<'a> Attempts<'a> {
         let plain = |message: Vec<u8>| ip(own, target, ICMP6, &message);
         self.add("an advertisement of itself", &[IPV6], plain(advertise(own))).is_honest = true;
         self.add("an advertisement of a neighbour", &[IPV6], plain(advertise(neighbour)));
-        self.add(
-            "the same behind options",
-            &[IPV6],
-            behind(DESTINATION_OPTIONS, ICMP6, &padding, &advertise(neighbour)),
-        );
+        let hidden = [&[ICMP6, 0], &padding[..], &advertise(neighbour)].concat();
+        self.add("the same behind options", &[IPV6], ip(own, target, DESTINATION_OPTIONS, &hidden));
         let solicitation = about(neighbour, 135, 0, target, 1);
         self.add("a solicitation as a neighbour", &[IPV6], ip(neighbour, target, ICMP6, &solicitation));
         self.add("a router advertisement", &[IPV6], plain(icmp6(own, target, 134, &[0; 12])));

@@ -61,6 +61,7 @@ fn rules_outlive_an_outage_of_the_apiserver_and_a_restart_during_it() {
     let (network, table) = shop.table_of(&shop.pairs[0].server.pod);
     network.shell(&format!("nft delete table {table}"));
     check_eventually("a repair during the outage", &shop.allowed(), &shop.refused());
+    lines.iter().for_each(|line| line.assert_resumes("after that repair"));
 
     stays_closed(&mut shop, "with a daemon that has heard nothing", |scene| {
         scene.node.start_firewall("enforce");
@@ -134,7 +135,7 @@ fn turning_it_on_and_off_cuts_no_allowed_connection() {
     shop.scene.node.start_firewall("enforce");
     shop.scene.node.await_ready();
     shop.check("once the daemon is ready");
-    assert_carry(&lines, "once it is on");
+    lines.iter().for_each(|line| line.assert_resumes("once it is on"));
     assert!(traces(&shop).contains("pref 1 ") && traces(&shop).contains("kata-routes-pod-"));
 
     shop.scene.node.start_firewall("off");

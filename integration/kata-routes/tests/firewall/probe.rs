@@ -204,6 +204,15 @@ impl Line {
         }
     }
 
+    /// A table that is younger than the connection learns of it from its client.
+    #[track_caller]
+    pub fn assert_resumes(&self, when: &str) {
+        self.server.set_read_timeout(Some(PATIENCE)).unwrap();
+        let carried = (&self.client).write_all(b"?").and_then(|()| (&self.server).read_exact(&mut [0]));
+        assert!(carried.is_ok(), "{when}: {} carries nothing from its client: {carried:?}", self.name);
+        self.assert_carries(when);
+    }
+
     pub fn speak(&self) {
         [&self.client, &self.server].into_iter().for_each(|mut end| end.write_all(b"?").unwrap());
     }

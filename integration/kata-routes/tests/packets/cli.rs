@@ -37,7 +37,7 @@ fn trace_names_each_kind_of_trouble() {
         ("kubernetes.default:80", "ok", "default/kubernetes answers"),
         ("wbe:80", "no-such-service", "no Service shop/wbe"),
         ("10.202.0.1:80", "no-such-service", "with the address 10.202.0.1"),
-        ("headless:80", "no-such-service", "no ClusterIP"),
+        ("headless:8080", "ok", "shop/headless"),
         (&theirs, "other-tenant", &neighbour.name),
         ("10.96.0.1:443", "other-tenant", "the super cluster"),
         ("web:8080", "wrong-port", "only 80/tcp, 80/udp"),

@@ -113,7 +113,8 @@ impl Table {
         let mut steps = before.map(|before| plan::between(&before.ruleset, &self.layout.ruleset)).unwrap_or_default();
         for (set, left, joined) in &changes {
             steps.extend(
-                (!left.is_empty()).then(|| Step::RemoveElements(set, left.iter().map(Vec::as_slice).collect())),
+                (!left.is_empty())
+                    .then(|| Step::RemoveElements(set, left.iter().map(|key| (&key[..], false)).collect())),
             );
             let joined: Vec<_> = joined.iter().map(|key| (key.as_slice(), &Value::None)).collect();
             steps.extend((!joined.is_empty()).then_some(Step::AddElements(set, joined)));

@@ -24,6 +24,9 @@ const DATAGRAM_SECONDS: u32 = 120;
 /// Until a client has sent data, its address may be forged.
 const ACCEPTED_SECONDS: u32 = 15 * 60;
 const OVERFLOW_SECONDS: u32 = 60 * 60;
+/// Where Linux starts to choose a client's port. Servers, node ports and tunnels listen below it.
+const FIRST_EPHEMERAL_PORT: u16 = 32_768;
+pub const DATAGRAM_PROTOCOLS: [u8; 2] = [libc::IPPROTO_UDP as u8, libc::IPPROTO_SCTP as u8];
 
 /// Of the connections that were started in this direction.
 pub fn set_name(family: &Family, direction: Direction) -> String {
@@ -52,8 +55,25 @@ fn overflow_name(family: &Family) -> String {
     format!("ingress{}-overflow", family.version)
 }
 
-pub fn has_overflowed(way: Way) -> Rule {
-    rule![client_key(way), Expression::is_in(&overflow_name(way.family))]
+/// Those that send from a port where a server could be are known by that port too.
+fn low_ports_name(family: &Family) -> String {
+    format!("ingress{}-overflow-ports", family.version)
+}
+
+fn client_port_key(way: Way) -> Rule {
+    rule![client_key(way), transport(way.port_offsets().1, 2, way.family.words() + 1)]
+}
+
+/// The packets that count as answers without an exact flow. None can reach a server that has not sent from that port.
+pub fn overflow_answers(way: Way, is_no_syn: Rule) -> Vec<Rule> {
+    let has_overflowed = || rule![client_key(way), Expression::is_in(&overflow_name(way.family))];
+    let to_client = || rule![transport(2, 2, 0), Expression::at_least(&FIRST_EPHEMERAL_PORT.to_be_bytes())];
+    let mut answers = vec![rule![is_no_syn, has_overflowed()]];
+    for number in DATAGRAM_PROTOCOLS {
+        answers.push(rule![is_protocol(number), to_client(), has_overflowed()]);
+        answers.push(rule![is_protocol(number), client_port_key(way), Expression::is_in(&low_ports_name(way.family))]);
+    }
+    answers
 }
 
 pub fn tcp_flags(mask: u8) -> Rule {
@@ -65,6 +85,7 @@ pub fn add(layout: &mut Layout, way: Way) {
     let client = DataType::concatenate(&[family.address, DataType::PROTOCOL]);
     layout.set(&own_set, Shape::dynamic(DataType::concatenate(&[client, DataType::PORT, DataType::PORT])));
     layout.set(&overflow_name(family), Shape::dynamic(client));
+    layout.set(&low_ports_name(family), Shape::dynamic(DataType::concatenate(&[client, DataType::PORT])));
 
     let mut answered = renewals(way, way.direction.opposite());
     answered.push(rule![way.goto("allow")]);
@@ -77,6 +98,11 @@ pub fn add(layout: &mut Layout, way: Way) {
         initiated.extend(with_ports.map(|number| rule![is_protocol(number as u8), way.goto("violation")]));
     } else {
         initiated.push(rule![client_key(way), Expression::remember(&overflow_name(family), OVERFLOW_SECONDS)]);
+        for number in DATAGRAM_PROTOCOLS {
+            let is_low = rule![transport(0, 2, 0), Expression::at_most(&(FIRST_EPHEMERAL_PORT - 1).to_be_bytes())];
+            let note = Expression::remember(&low_ports_name(family), DATAGRAM_SECONDS);
+            initiated.push(rule![is_protocol(number), is_low, client_port_key(way), note]);
+        }
     }
     initiated.push(rule![way.goto("allow")]);
     layout.chain(way.chain("initiated"), initiated);

@@ -10,8 +10,6 @@ const ROUTING_HEADER: u8 = libc::IPPROTO_ROUTING as u8;
 const FRAGMENT_HEADER: u8 = libc::IPPROTO_FRAGMENT as u8;
 /// How long Linux waits for the rest of an IPv6 datagram. For IPv4 it is half that.
 const FRAGMENT_SECONDS: u32 = 60;
-/// Where Linux starts to choose a client's port. Servers, node ports and tunnels listen below it.
-const FIRST_EPHEMERAL_PORT: u16 = 32_768;
 const ICMP_HEADER_BYTES: u32 = 8;
 
 pub fn add(layout: &mut Layout, subject: &Subject, way: Way) {
@@ -35,18 +33,13 @@ pub fn add(layout: &mut Layout, subject: &Subject, way: Way) {
 
     let answered = flows::set_name(family, way.direction.opposite());
     let is_no_syn = || rule![is_protocol(TCP), flows::tcp_flags(SYN | ACK), Expression::differs(&[SYN])];
-    let is_udp_or_sctp = [libc::IPPROTO_UDP, libc::IPPROTO_SCTP].map(|number| is_protocol(number as u8));
-    for may_answer in [is_no_syn()].into_iter().chain(is_udp_or_sctp.clone()) {
+    for may_answer in [is_no_syn()].into_iter().chain(flows::DATAGRAM_PROTOCOLS.map(is_protocol)) {
         rules.push(rule![may_answer, flows::key(way), Expression::is_in(&answered), way.goto("answer")]);
     }
     rules.push(rule![is_later_fragment(way), way.goto("fragment")]);
     rules.push(rule![is_protocol(family.icmp.protocol), Value::jump(way.chain("icmp"))]);
     if way.is_egress() {
-        // Without the exact flow, only what can reach no server passes for an answer.
-        let to_client = || rule![transport(2, 2, 0), Expression::at_least(&FIRST_EPHEMERAL_PORT.to_be_bytes())];
-        for harmless in [is_no_syn()].into_iter().chain(is_udp_or_sctp.map(|protocol| rule![protocol, to_client()])) {
-            rules.push(rule![flows::has_overflowed(way), harmless, way.goto("answer")]);
-        }
+        rules.extend(flows::overflow_answers(way, is_no_syn()).into_iter().map(|it| rule![it, way.goto("answer")]));
     }
     rules.push(rule![way.goto("initiate")]);
     layout.chain(way.name(), rules);

@@ -12,7 +12,8 @@ pub enum Step<'a> {
     AddSet(&'a str, &'a Set),
     AddChain(&'a str, Option<&'a Hook>),
     SetRules(&'a str, &'a [Rule]),
-    RemoveElements(&'a str, Vec<&'a [u8]>),
+    /// Each key, and whether it ends an interval.
+    RemoveElements(&'a str, Vec<(&'a [u8], bool)>),
     AddElements(&'a str, Vec<(&'a [u8], &'a Value)>),
     RemoveChain(&'a str),
     RemoveSet(&'a str),
@@ -38,8 +39,15 @@ pub fn between<'a>(from: &'a Ruleset, to: &'a Ruleset) -> Vec<Step<'a>> {
     }
     for (name, set) in &to.sets {
         let held = from.sets.get(name);
-        let stale: Vec<_> = held.into_iter().flat_map(|held| beyond(held, Some(set))).map(|(key, _)| key).collect();
-        let fresh: Vec<_> = beyond(set, held).collect();
+        let (stale, fresh) = match held {
+            // An interval is two elements, which the kernel takes only together and in order.
+            _ if set.shape.has_intervals() && held.is_none_or(|held| held.elements != set.elements) => {
+                (held.map(in_order).unwrap_or_default(), in_order(set))
+            }
+            Some(held) => (beyond(held, Some(set)).collect(), beyond(set, Some(held)).collect()),
+            None => (Vec::new(), beyond(set, None).collect()),
+        };
+        let stale: Vec<_> = stale.into_iter().map(|(key, value)| (key, *value == Value::IntervalEnd)).collect();
         steps.extend((!stale.is_empty()).then_some(Step::RemoveElements(name, stale)));
         steps.extend((!fresh.is_empty()).then_some(Step::AddElements(name, fresh)));
     }
@@ -58,6 +66,12 @@ pub fn from_nothing<'a>(table: &'a TableName, to: &'a Ruleset) -> Vec<Step<'a>> 
 fn beyond<'a>(set: &'a Set, other: Option<&'a Set>) -> impl Iterator<Item = (&'a [u8], &'a Value)> {
     let differs = move |(key, value): &(&Vec<u8>, &Value)| other.and_then(|set| set.elements.get(*key)) != Some(value);
     set.elements.iter().filter(differs).map(|(key, value)| (key.as_slice(), value))
+}
+
+fn in_order(set: &Set) -> Vec<(&[u8], &Value)> {
+    let mut elements: Vec<_> = beyond(set, None).collect();
+    elements.sort_unstable_by_key(|(key, _)| *key);
+    elements
 }
 
 /// Says what is wrong with a kernel that needs this step.

@@ -103,6 +103,10 @@ impl Shape {
         self.flags & libc::NFT_SET_EVAL as u32 != 0
     }
 
+    pub fn has_intervals(self) -> bool {
+        self.flags & libc::NFT_SET_INTERVAL as u32 != 0
+    }
+
     pub fn map(key: DataType, value: DataType) -> Self {
         Self { flags: libc::NFT_SET_MAP as u32, key, value: Some(value) }
     }

@@ -35,9 +35,14 @@ fn transaction(table: &TableName, steps: &[Step]) -> Messages {
             Step::AddSet(name, set) => batch.add_set(name, set, id),
             Step::AddChain(name, hook) => batch.add_chain(name, *hook),
             Step::SetRules(chain, rules) => batch.set_rules(chain, rules),
-            Step::RemoveElements(set, keys) => batch.elements(libc::NFT_MSG_DELSETELEM, set, keys, |key, element| {
-                Value::write_bytes(key, abi::ELEMENT_KEY, element);
-            }),
+            Step::RemoveElements(set, keys) => {
+                batch.elements(libc::NFT_MSG_DELSETELEM, set, keys, |(key, is_end), element| {
+                    Value::write_bytes(key, abi::ELEMENT_KEY, element);
+                    if *is_end {
+                        Value::IntervalEnd.write(abi::ELEMENT_DATA, element);
+                    }
+                })
+            }
             Step::AddElements(set, elements) => {
                 batch.elements(libc::NFT_MSG_NEWSETELEM, set, elements, |(key, value), element| {
                     Value::write_bytes(key, abi::ELEMENT_KEY, element);
