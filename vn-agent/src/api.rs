@@ -1,24 +1,18 @@
 //! Answers one request of a tenant.
 
-use std::io;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{CONNECTION, RETRY_AFTER};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use vn_agent_protocol::Refusal;
 use vn_agent_protocol::route::{Action, Route};
 
+use crate::agent::Agent;
 use crate::audit::Record;
+use crate::body::{Body, PLAIN_TEXT, whole};
 use crate::tenant::Tenant;
-use crate::{Agent, logs, reports, session};
-
-pub type Body = UnsyncBoxBody<Bytes, io::Error>;
-
-pub const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+use crate::{logs, reports, session};
 
 pub async fn answer(
     agent: &Arc<Agent>,
@@ -65,14 +59,4 @@ async fn route(
             }
         }
     }
-}
-
-pub fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Response<Body> {
-    typed(content_type, Full::new(body.into()).map_err(|never| match never {}).boxed_unsync())
-}
-
-pub fn typed(content_type: &'static str, body: Body) -> Response<Body> {
-    let mut response = Response::new(body);
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }

@@ -7,38 +7,11 @@ use tokio::time::Instant;
 use vn_agent_protocol::Refusal;
 use vn_agent_protocol::route::{Action, PodRequest};
 
+use crate::end::End;
 use crate::tenant::Tenant;
 
 /// A command can be 64 KiB long, and a session keeps its record in memory.
 const MAX_COMMAND: usize = 4096;
-
-/// Why a session ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum End {
-    Completed,
-    ClientClosed,
-    Refused,
-    UpstreamLost,
-    Violation,
-    RecordingFailed,
-    Revoked,
-    Drained,
-}
-
-impl End {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Completed => "completed",
-            Self::ClientClosed => "client-closed",
-            Self::Refused => "refused",
-            Self::UpstreamLost => "upstream-lost",
-            Self::Violation => "protocol-violation",
-            Self::RecordingFailed => "recording-failed",
-            Self::Revoked => "tenant-revoked",
-            Self::Drained => "drain-deadline",
-        }
-    }
-}
 
 /// A session's place within its tenant's limits. Dropping it writes the record.
 pub struct Record {

@@ -14,12 +14,14 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 use tokio::time::sleep;
+use vc_daemon::Backoff;
 use vc_tenancy::VN_AGENT_SIGNER;
 
 use crate::options::Options;
 
 const REREAD: Duration = Duration::from_secs(2);
-const RETRY: Duration = Duration::from_secs(10);
+const RETRY: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(10));
+const UNTIL_SIGNED: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
 /// Nine renewals in a row can fail before the certificate runs out.
 const RENEWALS_PER_LIFE: u32 = 10;
 /// The apiserver takes no request for less.
@@ -69,12 +71,13 @@ fn pair(chain: &[u8], key: &[u8]) -> anyhow::Result<Arc<CertifiedKey>> {
 }
 
 async fn obtain(requests: &Api<CertificateSigningRequest>, life: Duration) -> Arc<CertifiedKey> {
+    let mut backoff = RETRY;
     loop {
         match request(requests, life).await {
             Ok(certificate) => return certificate,
             Err(error) => tracing::warn!(error = format!("{error:#}"), "can't get a serving certificate"),
         }
-        sleep(RETRY).await;
+        backoff.wait().await;
     }
 }
 
@@ -92,10 +95,9 @@ async fn request(requests: &Api<CertificateSigningRequest>, life: Duration) -> a
     let request = CertificateSigningRequest { metadata, spec, status: None };
     let name = requests.create(&PostParams::default(), &request).await?.name_any();
     tracing::info!(request = name, "waiting for vc-manager to sign");
-    let mut pause = Duration::from_millis(100);
+    let mut backoff = UNTIL_SIGNED;
     loop {
-        sleep(pause).await;
-        pause = (pause * 2).min(REREAD);
+        backoff.wait().await;
         let status = requests.get(&name).await?.status.unwrap_or_default();
         if let Some(chain) = status.certificate {
             tracing::info!(request = name, "got a serving certificate");

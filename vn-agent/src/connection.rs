@@ -11,10 +11,11 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use vc_tenancy::Pin;
 
-use crate::listener::Stranger;
+use crate::agent::Agent;
+use crate::api;
+use crate::strangers::Stranger;
 use crate::tenant::Tenant;
 use crate::tls::{ClientSide, HTTP2, TlsStream};
-use crate::{Agent, api};
 
 /// Room for the longest URL, of 64 KiB, and the headers.
 const MAX_HEAD: u32 = 80 * 1024;

@@ -13,9 +13,11 @@ use vn_agent_protocol::Refusal;
 use vn_agent_protocol::names::PodNames;
 use vn_agent_protocol::route::PodRequest;
 
-use crate::api::{self, Body};
-use crate::audit::{End, Record};
-use crate::{Agent, upstream};
+use crate::agent::Agent;
+use crate::audit::Record;
+use crate::body::{Body, typed};
+use crate::end::End;
+use crate::upstream;
 
 pub async fn serve(
     agent: &Agent,
@@ -50,5 +52,5 @@ pub async fn serve(
         }
     });
     let chunks = chunks.map_ok(move |chunk| Frame::data(names.scrub_log_error(&chunk).map_or(chunk, Bytes::from)));
-    Ok(api::typed("text/plain", StreamBody::new(chunks).boxed_unsync()))
+    Ok(typed("text/plain", StreamBody::new(chunks).boxed_unsync()))
 }

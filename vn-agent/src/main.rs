@@ -1,11 +1,15 @@
 //! vn-agent serves the kubelet API to tenant apiservers, each for its own pods. See docs/vn-agent.md.
 
+mod agent;
 mod api;
 mod audit;
+mod body;
 mod bucket;
 mod certificate;
 mod connection;
+mod counters;
 mod directory;
+mod end;
 mod guest;
 mod kernel;
 mod listener;
@@ -13,7 +17,9 @@ mod logs;
 mod metrics;
 mod options;
 mod reports;
+mod scrapes;
 mod session;
+mod strangers;
 mod tenant;
 mod tls;
 mod upstream;
@@ -25,35 +31,18 @@ use anyhow::{Context, ensure};
 use clap::Parser;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use prometheus_client::metrics::counter::Counter;
-use rustls::ServerConfig;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use vc_daemon::Readiness;
 
+use crate::agent::Agent;
 use crate::directory::Directory;
 use crate::options::Options;
-use crate::reports::Scrapes;
-use crate::session::Lanes;
+use crate::scrapes::Scrapes;
+use crate::session::lanes::Lanes;
 use crate::upstream::Upstream;
-
-/// What every connection shares.
-struct Agent {
-    options: Options,
-    tls: Arc<ServerConfig>,
-    directory: Arc<Directory>,
-    upstream: Upstream,
-    scrapes: Scrapes,
-    lanes: Lanes,
-    failed_handshakes: Counter,
-    /// Connections and sessions, which a shutdown waits for.
-    running: TaskTracker,
-    /// Cancelled when the listener has closed.
-    draining: CancellationToken,
-    /// Cancelled when the drain's time is up.
-    expired: CancellationToken,
-}
 
 fn main() -> anyhow::Result<()> {
     let options = Options::parse();

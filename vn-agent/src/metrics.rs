@@ -1,11 +1,9 @@
 //! Prometheus series. A tenant carries its own counters, so its series go when it does.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use http::StatusCode;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::MetricType;
@@ -13,42 +11,10 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use crate::Agent;
-use crate::audit::End;
+use crate::agent::Agent;
 use crate::directory::Directory;
+use crate::end::End;
 use crate::tenant::Tenant;
-
-#[derive(Debug, Default)]
-pub struct Counters {
-    from_client: AtomicU64,
-    from_pod: AtomicU64,
-    events: Mutex<Events>,
-}
-
-#[derive(Debug, Default)]
-struct Events {
-    sessions: BTreeMap<(&'static str, End), u64>,
-    refusals: BTreeMap<StatusCode, u64>,
-}
-
-impl Counters {
-    pub fn count_bytes(&self, from_client: usize, from_pod: usize) {
-        self.from_client.fetch_add(from_client as u64, Ordering::Relaxed);
-        self.from_pod.fetch_add(from_pod as u64, Ordering::Relaxed);
-    }
-
-    pub fn count_session(&self, action: &'static str, end: End) {
-        *self.events().sessions.entry((action, end)).or_default() += 1;
-    }
-
-    pub fn count_refusal(&self, status: StatusCode) {
-        *self.events().refusals.entry(status).or_default() += 1;
-    }
-
-    fn events(&self) -> MutexGuard<'_, Events> {
-        self.events.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 pub fn registry(agent: &Agent) -> Registry {
     let mut registry = Registry::with_prefix("vn_agent");

@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use vn_agent_protocol::{Refusal, Violation};
 
-use crate::audit::End;
 use crate::bucket::Bucket;
-use crate::metrics::Counters;
+use crate::counters::Counters;
+use crate::end::End;
 use crate::options::Limits;
 
 const MIB: u64 = 1 << 20;

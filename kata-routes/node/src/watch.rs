@@ -1,20 +1,18 @@
 //! Feeds the catalog, the fleet and the firewall from the super cluster.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::pin::pin;
 use std::sync::Arc;
 
-use futures::{StreamExt, future};
+use futures::future;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::{NetworkPolicy, ServiceCIDR};
 use kata_routes_firewall::{Firewall, Mode, Pod, PodObject, Policy};
 use kata_routes_table::IpNet;
 use kube::core::DeserializeGuard;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Config, Event};
-use kube::{Api, Resource, ResourceExt};
+use kube::runtime::watcher::Config;
+use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use vc_tenancy::VirtualCluster;
@@ -100,7 +98,7 @@ pub fn start_for_firewall(node: &Arc<Node>, keeper: &Arc<Keeper>) -> impl Future
     future::join_all(listed)
 }
 
-/// Calls `set` with every object, and with `None` for each that goes, even if it went while the watch was broken.
+/// [`vc_daemon::watch::follow`], with the node at hand.
 fn follow<K>(
     node: &Arc<Node>,
     config: Config,
@@ -109,41 +107,8 @@ fn follow<K>(
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let (node, (listed, done)) = (node.clone(), oneshot::channel());
-    tokio::spawn(async move {
-        let mut events = pin!(watcher::watcher(Api::<K>::all(node.client.clone()), config).default_backoff());
-        let (mut listed, mut known, mut unconfirmed) = (Some(listed), HashSet::new(), HashSet::new());
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => unconfirmed.extend(known.drain()),
-                Ok(Event::Apply(object) | Event::InitApply(object)) => {
-                    let key = key_of(&object);
-                    unconfirmed.remove(&key);
-                    known.insert(key.clone());
-                    set(&node, key, Some(object));
-                }
-                Ok(Event::Delete(object)) => {
-                    let key = key_of(&object);
-                    known.remove(&key);
-                    set(&node, key, None);
-                }
-                Ok(Event::InitDone) => {
-                    std::mem::take(&mut unconfirmed).into_iter().for_each(|key| set(&node, key, None));
-                    listed.take().map(|listed| listed.send(()));
-                }
-                // Before Kubernetes 1.33 there are no ServiceCIDRs.
-                Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {
-                    if listed.take().map(|listed| listed.send(())).is_some() {
-                        tracing::warn!(kind = %K::kind(&()), "the cluster does not have this kind");
-                    }
-                }
-                Err(error) => tracing::warn!(kind = %K::kind(&()), %error, "can't watch"),
-            }
-        }
-    });
-    done
-}
-
-fn key_of(object: &impl ResourceExt) -> Key {
-    Key::new(&object.namespace().unwrap_or_default(), &object.name_any())
+    let own = node.clone();
+    vc_daemon::watch::follow(&node.client, config, move |(namespace, name), it| {
+        set(&own, Key::new(&namespace, &name), it)
+    })
 }

@@ -7,21 +7,11 @@ use std::thread;
 
 use tokio::runtime::{Builder, Handle};
 
-use super::relay::Session;
+use super::relay::{Lane, Session};
 use crate::kernel;
 
 /// One thread carries more than a kubelet can send.
 const MAX_BULK_THREADS: usize = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
-    /// Where sessions begin, and stay while their tenant sends little.
-    Interactive,
-    /// Runs only when the agent's other threads have nothing to do.
-    Bulk,
-    /// May block on the disk, which is all the backpressure that a recording needs.
-    Recorded,
-}
 
 #[derive(Clone)]
 pub struct Lanes(Arc<Threads>);

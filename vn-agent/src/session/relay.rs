@@ -15,10 +15,10 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use vn_agent_protocol::Violation;
 use vn_agent_protocol::conversation::{Conclusion, Conversation, Output, Transcript};
 
-use super::lanes::Lane;
 use super::pod_side::PodSide;
 use super::recording::Recording;
-use crate::audit::{End, Record};
+use crate::audit::Record;
+use crate::end::End;
 use crate::tls::{ClientSide, TlsStream};
 
 /// More than one read leaves waiting. Up to this, a client that reads nothing is still read, for its pings and its stdin.
@@ -40,6 +40,17 @@ const KEPT_CAPACITY: usize = 512 * 1024;
 
 thread_local! {
     static OUTPUT: RefCell<Output> = RefCell::default();
+}
+
+/// The sort of thread that a session runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Where sessions begin, and stay while their tenant sends little.
+    Interactive,
+    /// Runs only when the agent's other threads have nothing to do.
+    Bulk,
+    /// May block on the disk, which is all the backpressure that a recording needs.
+    Recorded,
 }
 
 pub struct Session {

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::Pods;
+use super::pods::Pods;
 use crate::names::PodNames;
 
 const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];

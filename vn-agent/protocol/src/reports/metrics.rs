@@ -1,6 +1,6 @@
 //! `/metrics/resource` and `/metrics/cadvisor`, in the Prometheus text format.
 
-use super::Pods;
+use super::pods::Pods;
 
 /// The series without a pod that metrics-server needs.
 const NODE_SERIES: [&str; 4] =

@@ -1,5 +1,6 @@
+use super::frame::Frame;
 use super::headers::Inflater;
-use super::{CONTROL_VERSION_3, FIN, Frame, GOAWAY, HEADERS, PING, RST_STREAM, SYN_REPLY, SYN_STREAM, take_word};
+use super::wire::{CONTROL_VERSION_3, FIN, GOAWAY, HEADERS, PING, RST_STREAM, SYN_REPLY, SYN_STREAM, take_word};
 use crate::{Violation, within};
 
 /// Control frames are held until they are whole. DATA is never held, so it needs no limit.

@@ -2,7 +2,8 @@
 
 use flate2::{Decompress, FlushDecompress};
 
-use super::{dictionary, take_word};
+use super::dictionary;
+use super::wire::take_word;
 use crate::{Violation, within};
 
 /// Inflated size of one block. Kubernetes' own are below 100 bytes. Blocks are passed on uncompressed, so this also

@@ -1,6 +1,6 @@
 //! exec, attach and port-forward: the upgrade on both sides, and then the relay.
 
-mod lanes;
+pub mod lanes;
 mod pod_side;
 mod recording;
 mod relay;
@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
-pub use lanes::Lanes;
 use tokio::time::timeout;
 use vn_agent_protocol::Refusal;
 use vn_agent_protocol::conversation::Transcript;
@@ -20,11 +19,12 @@ use vn_agent_protocol::upgrade::{Agreement, Upgrade};
 use self::pod_side::PodSide;
 use self::recording::Recording;
 use self::relay::{Relay, Session};
-use crate::api::Body;
+use crate::agent::Agent;
 use crate::audit::Record;
+use crate::body::Body;
+use crate::guest;
 use crate::tls::TlsStream;
 use crate::upstream::{self, ANSWER_TIMEOUT, unreachable};
-use crate::{Agent, guest};
 
 pub async fn open(
     agent: &Arc<Agent>,

@@ -44,7 +44,7 @@ struct State {
     pins: HashMap<Pin, Option<Arc<Tenant>>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Cluster {
     uid: String,
     key: String,

@@ -1,77 +1,14 @@
-//! SPDY/3.1 as Kubernetes speaks it: streams, pings and goodbyes, with no flow control.
+use super::frame::Frame;
+use super::headers::Deflater;
+use super::wire::{CONTROL_VERSION_3, FIN, GOAWAY, HEADERS, PING, RST_STREAM, SYN_REPLY, SYN_STREAM};
 
-mod decoder;
-mod dictionary;
-mod headers;
-
-pub use decoder::{Decoder, MAX_CONTROL_FRAME};
-pub use headers::{Headers, MAX_HEADER_BLOCK};
-
-const CONTROL_VERSION_3: [u8; 2] = [0x80, 3];
-const FIN: u8 = 1;
-const SYN_STREAM: u8 = 1;
-const SYN_REPLY: u8 = 2;
-const RST_STREAM: u8 = 3;
-const PING: u8 = 6;
-const GOAWAY: u8 = 7;
-const HEADERS: u8 = 8;
 /// A frame's length has 24 bits.
 const MAX_PAYLOAD: usize = (1 << 24) - 1;
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Frame<'a> {
-    /// A DATA frame, or as much of one as has arrived. Only its last piece has `fin`.
-    Data {
-        stream: u32,
-        fin: bool,
-        payload: &'a [u8],
-    },
-    SynStream {
-        stream: u32,
-        fin: bool,
-        headers: Headers,
-    },
-    SynReply {
-        stream: u32,
-        fin: bool,
-        headers: Headers,
-    },
-    Headers {
-        stream: u32,
-        fin: bool,
-        headers: Headers,
-    },
-    Reset {
-        stream: u32,
-        status: u32,
-    },
-    Ping {
-        id: u32,
-    },
-    GoAway {
-        last_stream: u32,
-        status: u32,
-    },
-}
-
-impl Frame<'_> {
-    /// The stream on which this frame is the sender's last word.
-    pub fn ends_stream(&self) -> Option<u32> {
-        match *self {
-            Self::Data { stream, fin, .. }
-            | Self::SynStream { stream, fin, .. }
-            | Self::SynReply { stream, fin, .. }
-            | Self::Headers { stream, fin, .. } => fin.then_some(stream),
-            Self::Reset { stream, .. } => Some(stream),
-            Self::Ping { .. } | Self::GoAway { .. } => None,
-        }
-    }
-}
 
 /// Writes the frames of one direction of one connection.
 #[derive(Debug, Default)]
 pub struct Encoder {
-    deflater: headers::Deflater,
+    deflater: Deflater,
 }
 
 impl Encoder {
@@ -117,10 +54,4 @@ fn encode_data(stream: u32, fin: bool, mut payload: &[u8], out: &mut Vec<u8>) {
 fn flags_and_length(fin: bool, length: usize) -> [u8; 4] {
     let [_, high, middle, low] = (length as u32).to_be_bytes();
     [if fin { FIN } else { 0 }, high, middle, low]
-}
-
-fn take_word(bytes: &mut &[u8]) -> Option<u32> {
-    let (word, rest) = bytes.split_first_chunk()?;
-    *bytes = rest;
-    Some(u32::from_be_bytes(*word))
 }
