@@ -7,15 +7,17 @@ use k8s_openapi::api::core::v1::{Namespace, Pod, Service, ServiceAccount};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
-use vc_tenancy::VirtualCluster;
+use vc_tenancy::reasons::NO_SYNCER;
+use vc_tenancy::{SYNCER_ATTACHED, VirtualCluster};
 
 use crate::diagnosis::Evidence;
 use crate::halt::{Cause, Halt};
+use crate::manager::Manager;
 use crate::status::Findings;
-use crate::syncer_report::SyncerReport;
-use crate::{Manager, tenant_api};
+use crate::syncer_presence::Presence;
+use crate::syncer_report::{SYNC_FAILED, SyncerReport};
+use crate::{etcd, tenant_api};
 
-pub const SYNC_FAILED: &str = "SyncFailed";
 /// Enough of DNS's pods or slices to find a ready one.
 const SAMPLE: u32 = 10;
 const MAX_VERSION: usize = 64;
@@ -27,6 +29,7 @@ struct TenantView {
     api_server: Option<IpAddr>,
     has_default_account: bool,
     dns: Option<Result<(), String>>,
+    space: Result<(), Cause>,
 }
 
 pub struct Expected<'a> {
@@ -51,15 +54,19 @@ pub async fn examine(
     findings: &mut Findings,
 ) -> Result<(), Halt> {
     let report = SyncerReport::read(manager, &vc.uid().unwrap_or_default()).await?;
-    // Without controllers nothing would start CoreDNS's pod.
-    let with_dns = vc.spec.installs_dns() && expected.has_controllers;
-    findings.attachment = Some(match tenant_api::ask(kubeconfig, |client| TenantView::read(client, with_dns)).await {
-        Ok(view) => {
-            let attachment = view.attachment(expected, &report);
+    let look = tenant_api::ask(kubeconfig, |client| TenantView::read(client, expected, vc.spec.installs_dns()));
+    findings.attachment = Some(match look.await {
+        Ok(Ok(view)) => {
+            let attachment = check_syncer(manager, vc).and_then(|()| view.attachment(expected, &report));
             findings.kube_system_uid = Some(view.kube_system_uid);
             findings.kubernetes_version = Some(view.version);
             findings.dns = view.dns;
+            findings.etcd_fault = view.space.err();
             attachment
+        }
+        Ok(Err(lost)) => {
+            findings.etcd_fault = Some(lost.clone());
+            Err(lost)
         }
         Err(cause) => Err(cause),
     });
@@ -67,26 +74,45 @@ pub async fn examine(
     Ok(())
 }
 
+fn check_syncer(manager: &Manager, vc: &VirtualCluster) -> Result<(), Cause> {
+    let was_absent = vc.condition(SYNCER_ATTACHED).is_some_and(|shown| shown.reason == NO_SYNCER);
+    match (*manager.syncer.borrow(), was_absent) {
+        (Presence::Present, _) | (Presence::Unknown, false) => Ok(()),
+        (Presence::Absent, _) | (Presence::Unknown, true) => {
+            let message = format!(
+                "no vc-syncer runs, so pods keep running but nothing is synced; scale up or mend the Deployment \
+                 vc-syncer in {}",
+                manager.namespace
+            );
+            Err(Cause::new(NO_SYNCER, message))
+        }
+    }
+}
+
 impl TenantView {
-    async fn read(client: Client, with_dns: bool) -> anyhow::Result<Self> {
-        let kube_system = Api::<Namespace>::all(client.clone()).get("kube-system").await?;
+    /// The inner error is the loss of etcd's data.
+    async fn read(client: Client, expected: &Expected<'_>, installs_dns: bool) -> anyhow::Result<Result<Self, Cause>> {
+        let uid = Api::<Namespace>::all(client.clone()).get_opt("kube-system").await?.and_then(|it| it.uid());
+        // First, since an apiserver whose caches are ahead of etcd may fail other requests.
+        if let Err(lost) = etcd::check_identity(expected.kube_system_uid, uid.as_deref()) {
+            return Ok(Err(lost));
+        }
+        let kube_system_uid = uid.context("it has no kube-system yet")?;
         let service = Api::<Service>::namespaced(client.clone(), "default").get_opt("kubernetes").await?;
         let account = Api::<ServiceAccount>::namespaced(client.clone(), "default").get_opt("default").await?;
-        Ok(Self {
-            kube_system_uid: kube_system.uid().context("kube-system has no UID")?,
+        Ok(Ok(Self {
+            kube_system_uid,
             version: client.apiserver_version().await?.git_version.chars().take(MAX_VERSION).collect(),
             api_server: service.and_then(|service| service.spec?.cluster_ip?.parse().ok()),
             has_default_account: account.is_some(),
-            dns: if with_dns { Some(dns(client).await?) } else { None },
-        })
+            // Without controllers nothing would start CoreDNS's pod.
+            dns: if installs_dns && expected.has_controllers { Some(dns(client.clone()).await?) } else { None },
+            // An imported control plane's etcd is its owner's to watch.
+            space: if expected.api_server.is_some() { etcd::check_space(client).await } else { Ok(()) },
+        }))
     }
 
     fn attachment(&self, expected: &Expected, report: &SyncerReport) -> Result<(), Cause> {
-        if expected.kube_system_uid.is_some_and(|uid| uid != self.kube_system_uid) {
-            let message = "kube-system has a new UID, so etcd has lost its data; syncing has halted, to keep the \
-                           tenant's pods and volumes until you restore a snapshot";
-            return Err(Cause::new("StateLost", message));
-        }
         if let Some(error) = &report.error {
             return Err(Cause::new(SYNC_FAILED, format!("vc-syncer reports: {error}")));
         }
@@ -123,17 +149,17 @@ mod tests {
     fn each_obstacle_has_its_reason() {
         let expected =
             Expected { api_server: Some([10, 96, 0, 7].into()), kube_system_uid: Some("a"), has_controllers: true };
-        let reason = |uid: &str, host, has_default_account, error: Option<&str>| {
+        let reason = |host, has_default_account, error: Option<&str>| {
             let api_server = Some([10, 96, 0, host].into());
-            let (kube_system_uid, version) = (uid.into(), String::new());
-            let view = TenantView { kube_system_uid, version, api_server, has_default_account, dns: None };
+            let (kube_system_uid, version) = ("a".into(), String::new());
+            let view =
+                TenantView { kube_system_uid, version, api_server, has_default_account, dns: None, space: Ok(()) };
             let report = SyncerReport { usage: Some(Default::default()), error: error.map(Into::into) };
             view.attachment(&expected, &report).map_err(|cause| cause.reason)
         };
-        assert_eq!(reason("a", 7, true, None), Ok(()));
-        assert_eq!(reason("b", 1, true, Some("halted")), Err("StateLost"));
-        assert_eq!(reason("a", 7, true, Some("broken")), Err("SyncFailed"));
-        assert_eq!(reason("a", 1, true, None), Err("WaitingForSyncer"));
-        assert_eq!(reason("a", 7, false, None), Err("Starting"));
+        assert_eq!(reason(7, true, None), Ok(()));
+        assert_eq!(reason(7, true, Some("broken")), Err("SyncFailed"));
+        assert_eq!(reason(1, true, None), Err("WaitingForSyncer"));
+        assert_eq!(reason(7, false, None), Err("Starting"));
     }
 }

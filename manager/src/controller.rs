@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::channel::mpsc;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
@@ -17,11 +18,13 @@ use serde_json::json;
 use vc_tenancy::{ClusterVersion, UP_TO_DATE, VirtualCluster, VirtualClusterStatus, keys};
 
 use crate::halt::{Cause, During, Halt};
+use crate::manager::Manager;
 use crate::pace::{self, ANY_MOMENT, UNDER_WAY};
 use crate::status::{self, Findings};
+use crate::syncer_presence::{self, Presence};
 use crate::syncer_report::SyncerReport;
 use crate::tenant::Tenant;
-use crate::{Manager, deletion, hosted, import, namespaces};
+use crate::{deletion, hosted, import, namespaces};
 
 const FINALIZER: &str = "tenancy.x-k8s.io/control-plane";
 /// Passes at once. They mostly wait, so tenants whose apiservers hang don't hold up the rest.
@@ -45,11 +48,19 @@ pub async fn run(manager: Arc<Manager>) {
         SyncerReport::from_annotations(lease.annotations()).is_news_for(&vc).then(|| ObjectRef::from_obj(&*vc))
     };
     let leases = Api::namespaced(client.clone(), &manager.namespace);
+    let (mut all_are_due, due) = mpsc::channel(0);
+    manager.syncer.send_replace(Presence::Unknown);
+    let follow_syncer = syncer_presence::follow(Api::namespaced(client.clone(), &manager.namespace), |presence| {
+        manager.syncer.send_replace(presence);
+        // If the channel is full, the passes are due already.
+        let _ = all_are_due.try_send(());
+    });
     let passes = controller
         .with_config(controller::Config::default().concurrency(WORKERS))
         .watches(Api::all(client.clone()), watcher::Config::default(), users_of)
         .watches(Api::all(client.clone()), watcher::Config::default().labels(keys::VC_NAME), owner_of)
         .watches(leases, watcher::Config::default().labels(keys::TENANT), news_for)
+        .reconcile_all_on(due)
         .run(reconcile, retry, manager.clone());
     let count = async {
         loop {
@@ -62,6 +73,7 @@ pub async fn run(manager: Arc<Manager>) {
     tokio::select! {
         () = passes.for_each(log_watch_failure) => {}
         () = count => {}
+        () = follow_syncer => {}
     }
 }
 

@@ -7,7 +7,8 @@ use vc_tenancy::{VirtualCluster, syncer_lease};
 
 use crate::halt::{Cause, During, Halt};
 use crate::import::detach::detach;
-use crate::{Manager, namespaces, root};
+use crate::manager::Manager;
+use crate::{namespaces, root};
 
 /// A syncer that has not let go by now is not running.
 const SYNCER_PATIENCE: SignedDuration = SignedDuration::from_secs(20);

@@ -6,8 +6,8 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 
+use crate::component::Component;
 use crate::halt::Cause;
-use crate::template::Component;
 
 /// What the root namespace holds, by name.
 #[derive(Default)]

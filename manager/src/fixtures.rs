@@ -10,9 +10,10 @@ use time::{Duration, OffsetDateTime};
 use vc_tenancy::VirtualCluster;
 use x509_parser::extensions::GeneralName;
 
+use crate::component::Component;
 use crate::halt::{Cause, Halt};
-use crate::pki::Secrets;
-use crate::template::{Addresses, Component, Templates};
+use crate::secrets::Secrets;
+use crate::template::{Addresses, Templates};
 use crate::tenant::{Policy, Tenant};
 
 pub fn seeded() -> Config {

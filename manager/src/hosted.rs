@@ -19,13 +19,15 @@ use vc_tenancy::{ApiServerAddress, Phase, VirtualCluster};
 use self::version::Versions;
 use self::workloads::Workloads;
 use crate::attachment::{self, Expected};
+use crate::component::Component;
 use crate::halt::{Cause, Halt};
-use crate::pki::{self, Secrets};
+use crate::manager::Manager;
 use crate::root::Root;
+use crate::secrets::Secrets;
 use crate::status::{Findings, UPGRADING};
-use crate::template::{Addresses, Component, Templates};
+use crate::template::{Addresses, Templates};
 use crate::tenant::{Mode, Tenant};
-use crate::{Manager, diagnosis};
+use crate::{diagnosis, pki};
 
 pub async fn provision(
     manager: &Manager,

@@ -12,10 +12,12 @@ use vc_tenancy::{ADMIN_KUBECONFIG, VirtualCluster};
 use self::credentials::Credentials;
 use crate::attachment::{self, Expected};
 use crate::halt::{During, Halt};
+use crate::manager::{Manager, NAME};
 use crate::root::Root;
+use crate::secrets::{TRUST, VN_AGENT_CA, secret, text};
 use crate::status::Findings;
 use crate::tenant::Tenant;
-use crate::{Manager, NAME, pki, tenant_api};
+use crate::{pki, tenant_api};
 
 pub async fn attach(
     manager: &Manager,
@@ -37,11 +39,11 @@ pub async fn attach(
     }
     let trust = manager.vn_agent_authority.certificate.as_str();
     for (name, file, content) in
-        [(ADMIN_KUBECONFIG, ADMIN_KUBECONFIG, &*credentials.kubeconfig), (pki::VN_AGENT_CA, pki::TRUST, trust)]
+        [(ADMIN_KUBECONFIG, ADMIN_KUBECONFIG, &*credentials.kubeconfig), (VN_AGENT_CA, TRUST, trust)]
     {
         let old = secrets.remove(name);
-        if old.as_ref().and_then(|old| pki::text(old, file)) != Some(content) {
-            let mut secret = pki::secret(name, [(file, content.into())]);
+        if old.as_ref().and_then(|old| text(old, file)) != Some(content) {
+            let mut secret = secret(name, [(file, content.into())]);
             secret.metadata = old.map_or(secret.metadata, |old| old.metadata);
             root.store(&secret).await?;
         }

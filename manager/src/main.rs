@@ -1,21 +1,26 @@
 //! `vc-manager` runs the control plane of each tenant, and signs vn-agent's serving certificates.
 
 mod attachment;
+mod component;
 mod controller;
 mod deletion;
 mod diagnosis;
+mod etcd;
 #[cfg(test)]
 mod fixtures;
 mod halt;
 mod hosted;
 mod import;
+mod manager;
 mod metrics;
 mod namespaces;
 mod pace;
 mod pki;
 mod root;
+mod secrets;
 mod signer;
 mod status;
+mod syncer_presence;
 mod syncer_report;
 mod template;
 mod tenant;
@@ -34,12 +39,10 @@ use vc_daemon::leader::Election;
 use vc_daemon::{LogOptions, Readiness};
 
 use crate::halt::During;
+use crate::manager::{Manager, NAME};
 use crate::metrics::Metrics;
-use crate::pki::Authority;
 use crate::tenant::{Policy, ServiceRange};
 
-/// The name of the manager's ServiceAccount, Lease and RoleBindings, and its name in `managedFields`.
-const NAME: &str = "vc-manager";
 const ADMIN_PORT: u16 = 8080;
 
 /// Runs the control plane of each VirtualCluster, and signs vn-agent's serving certificates
@@ -72,19 +75,6 @@ struct Options {
     log: LogOptions,
 }
 
-/// What all of the manager's work shares.
-struct Manager {
-    client: Client,
-    namespace: String,
-    policy: Policy,
-    /// Held from checking that an import's identity is free until its status says so.
-    claims: tokio::sync::Mutex<()>,
-    /// How many tenants are coming up at present.
-    starting: AtomicU32,
-    vn_agent_authority: Authority,
-    metrics: Metrics,
-}
-
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
@@ -110,6 +100,7 @@ async fn main() -> anyhow::Result<()> {
             },
             claims: tokio::sync::Mutex::default(),
             starting: AtomicU32::default(),
+            syncer: tokio::sync::watch::Sender::default(),
             vn_agent_authority: signer::load_authority(&client, &options.namespace).await?,
             client,
             namespace: options.namespace,

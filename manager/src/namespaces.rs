@@ -7,9 +7,9 @@ use kube::{Api, Client, ResourceExt};
 use vc_tenancy::{Owner, VirtualCluster, keys};
 
 use crate::halt::{Cause, During, Halt};
+use crate::manager::{Manager, NAME};
 use crate::root::{self, Root};
 use crate::tenant::Tenant;
-use crate::{Manager, NAME};
 
 /// The chart's ClusterRole for what the manager does within a root namespace.
 const CONTROL_PLANE_ROLE: &str = "vc-manager-control-plane";

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use vc_tenancy::{Phase, READY, UP_TO_DATE, VirtualCluster};
+use vc_tenancy::{Phase, READY, UP_TO_DATE, VirtualCluster, reasons};
 
 /// Certificates and deleted Secrets or Services are noticed by this alone.
 const SETTLED: Duration = Duration::from_secs(60);
@@ -31,9 +31,12 @@ pub fn count_starting(tenants: &[Arc<VirtualCluster>], now: Timestamp) -> u32 {
 pub fn next_pass(vc: &VirtualCluster, starting: u32, now: Timestamp) -> Duration {
     let conditions = vc.status.iter().flat_map(|status| &status.conditions);
     let unmet = conditions.filter(|it| [READY, UP_TO_DATE].contains(&it.type_.as_str()) && it.status != "True");
+    let lacks_syncer = vc.condition(READY).is_some_and(|ready| ready.reason == reasons::NO_SYNCER);
     match unmet.map(|condition| now.duration_since(condition.last_transition_time.0)).min() {
         None => SETTLED,
         Some(_) if vc.phase() == Phase::Paused && vc.spec.paused => SETTLED,
+        // It holds up every tenant at once, and its end brings each a pass.
+        Some(_) if vc.phase() == Phase::Running && lacks_syncer => SETTLED,
         Some(waited) if waited > PATIENCE || vc.phase() == Phase::Error => STUCK,
         Some(waited) => ((waited.unsigned_abs() / 30).clamp(ANY_MOMENT, UNDER_WAY) * starting.max(1)).min(STUCK),
     }

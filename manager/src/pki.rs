@@ -3,11 +3,8 @@
 mod authority;
 mod table;
 
-use std::collections::BTreeMap;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use rustls::pki_types::CertificateDer;
@@ -17,21 +14,16 @@ use time::{Duration, OffsetDateTime};
 use vc_tenancy::{ADMIN_KUBECONFIG, Pin, names};
 
 use self::authority::new_key;
-pub use self::authority::{AUTHORITY_DAYS, Authority, Subject, Usage};
+pub use self::authority::{Authority, Subject, Usage};
 use self::table::Recipe;
-pub use self::table::{KUBELET_CLIENT, VN_AGENT_CA, recipes};
+pub use self::table::recipes;
 use crate::halt::Halt;
+use crate::secrets::{CERTIFICATE, KEY, KUBELET_CLIENT, Secrets, TRUST, secret, text};
 
-const CERTIFICATE: &str = "tls.crt";
-const KEY: &str = "tls.key";
-pub const TRUST: &str = "ca.crt";
 /// An annotation: the hash of all that a Secret was made from. When that changes, the Secret is made anew.
 const RECIPE_HASH: &str = "tenancy.x-k8s.io/recipe-hash";
 /// An annotation: when two thirds of a certificate's life have passed, in Unix time.
 const RENEW_AFTER: &str = "tenancy.x-k8s.io/renew-after";
-
-/// The Secrets of a root namespace, by name.
-pub type Secrets = BTreeMap<String, Secret>;
 
 /// Brings `secrets` up to date, and returns the names of those that changed, issuers first.
 /// A CA or a ServiceAccount key that exists is never replaced.
@@ -108,18 +100,6 @@ pub fn kubeconfig(cluster: &str, access: Value, user: &str, identity: Value) -> 
     // Scripts expect each value on its key's line.
     serde_saphyr::to_string_with_options(&kubeconfig, serde_saphyr::ser_options! { prefer_block_scalars: false })
         .map_err(|error| Halt::Failed(format!("can't write a kubeconfig: {error}")))
-}
-
-pub fn secret<const N: usize>(name: &str, files: [(&str, String); N]) -> Secret {
-    let data = BTreeMap::from(files.map(|(file, content)| (file.to_owned(), ByteString(content.into_bytes()))));
-    let type_ = if data.contains_key(KEY) { "kubernetes.io/tls" } else { "Opaque" };
-    let mut secret = Secret { type_: Some(type_.into()), data: Some(data), ..Secret::default() };
-    secret.metadata.name = Some(name.into());
-    secret
-}
-
-pub fn text<'a>(secret: &'a Secret, file: &str) -> Option<&'a str> {
-    str::from_utf8(&secret.data.as_ref()?.get(file)?.0).ok()
 }
 
 pub fn admin_kubeconfig(secrets: &Secrets) -> Option<&str> {

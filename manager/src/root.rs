@@ -10,6 +10,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use crate::halt::{During, Halt};
+use crate::manager::NAME;
 use crate::template::{Manifest, RENDERED_HASH};
 
 pub trait Kind: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned {}
@@ -75,7 +76,7 @@ impl Root {
 }
 
 pub fn applying() -> PatchParams {
-    PatchParams::apply(crate::NAME).force().validation_strict()
+    PatchParams::apply(NAME).force().validation_strict()
 }
 
 /// Deletes this very object, and no successor of the same name.

@@ -17,9 +17,9 @@ use rcgen::CertificateSigningRequestParams;
 use time::{Duration, OffsetDateTime};
 use vc_tenancy::{VN_AGENT_SIGNER, names};
 
-use crate::Manager;
 use crate::controller::{log_watch_failure, retry};
 use crate::halt::{Cause, During, Halt};
+use crate::manager::Manager;
 use crate::pki::{Authority, Subject, Usage};
 
 /// The Secret, in the manager's namespace, that keeps the CA.

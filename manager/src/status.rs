@@ -11,8 +11,8 @@ use vc_tenancy::{
     SYNCER_ATTACHED, UP_TO_DATE, VirtualCluster, VirtualClusterStatus, keys,
 };
 
+use crate::component::Component;
 use crate::halt::{Cause, Halt};
-use crate::template::Component;
 use crate::tenant::Mode;
 
 pub const UPGRADING: &str = "Upgrading";
@@ -43,6 +43,8 @@ pub struct Findings {
     pub kube_system_uid: Option<String>,
     pub usage: Option<Amounts>,
     pub components: BTreeMap<Component, Result<(), Cause>>,
+    /// What is wrong with an etcd whose pods are ready. It does not hold up the phase.
+    pub etcd_fault: Option<Cause>,
     pub attachment: Option<Result<(), Cause>>,
 }
 
@@ -76,7 +78,13 @@ pub fn after_pass(vc: &VirtualCluster, findings: Findings, halt: Option<Halt>, n
         Some(_) => report.status.conditions.retain(|it| it.type_ != ACCEPTED || it.status == "True"),
     }
     for (component, health) in &findings.components {
-        report.set(condition_type(*component), health.clone(), "Ready", &format!("{} is ready", component.name()));
+        let fault = findings.etcd_fault.clone().filter(|_| *component == Component::Etcd);
+        report.set(
+            condition_type(*component),
+            health.clone().and(fault.map_or(Ok(()), Err)),
+            "Ready",
+            &format!("{} is ready", component.name()),
+        );
     }
     if let Some(attachment) = findings.stopped.clone().map(Err).or(findings.attachment.clone()) {
         report.set(SYNCER_ATTACHED, attachment, "Attached", "vc-syncer has set the tenant up");
@@ -96,6 +104,8 @@ pub fn after_pass(vc: &VirtualCluster, findings: Findings, halt: Option<Halt>, n
         Some(Halt::Refused(cause) | Halt::Waiting(cause)) => Err(cause),
         Some(failure) => Err(Cause::new("ReconcileFailed", failure.to_string())),
         None => (findings.stopped.map(Err).into_iter())
+            // Before the components, which may crash of it.
+            .chain(findings.etcd_fault.map(Err))
             .chain(findings.components.into_values())
             .chain(findings.attachment)
             .chain(dns.filter(|_| dns_is_new))
@@ -258,6 +268,15 @@ mod tests {
         assert_eq!(with(bad("UpgradeRefused")), "Running UpgradeRefused True");
         assert_eq!(with(bad(UPGRADE_FAILED)), "Updating TenantControlPlaneUpgradeFailed True");
         assert_eq!(with(Ok(())), "Running TenantControlPlaneRunning True");
+    }
+
+    #[test]
+    fn a_fault_of_etcd_is_named_before_its_effects() {
+        let vc = &mut virtual_cluster("red", json!({}));
+        let full = Findings { etcd_fault: bad("EtcdFull").err(), ..findings(Ok(()), bad("SyncFailed")) };
+        assert_eq!(pass(vc, full, None), "Running EtcdFull False");
+        assert_eq!(vc.condition(ETCD_READY).unwrap().reason, "EtcdFull");
+        assert_eq!(pass(vc, findings(Ok(()), Ok(())), None), "Running TenantControlPlaneRunning True");
     }
 
     #[test]

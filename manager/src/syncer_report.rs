@@ -6,9 +6,10 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt};
 use vc_tenancy::{Amounts, SYNCER_ATTACHED, VirtualCluster, keys, syncer_lease};
 
-use crate::Manager;
-use crate::attachment::SYNC_FAILED;
 use crate::halt::{During, Halt};
+use crate::manager::Manager;
+
+pub const SYNC_FAILED: &str = "SyncFailed";
 
 #[derive(Default)]
 pub struct SyncerReport {

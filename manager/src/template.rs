@@ -5,54 +5,19 @@ mod render;
 mod shape;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use vc_tenancy::control_plane::{API_PORT, API_SERVER};
+use vc_tenancy::control_plane::API_PORT;
 use vc_tenancy::{Bundle, ClusterVersionSpec};
 
 pub use self::render::{Addresses, Manifest, POD_HASH, RENDERED_HASH};
 use self::shape::{Service, StatefulSet};
+use crate::component::Component;
 use crate::halt::Halt;
 
 /// More than any control plane needs. Each member of etcd adds names to a certificate.
 const MAX_REPLICAS: u16 = 9;
-
-/// The parts of a control plane, in the order in which they start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Component {
-    Etcd,
-    ApiServer,
-    ControllerManager,
-}
-
-impl Component {
-    pub const ALL: [Self; 3] = [Self::Etcd, Self::ApiServer, Self::ControllerManager];
-
-    /// The component that this one needs.
-    pub fn previous(self) -> Option<Self> {
-        Self::ALL.into_iter().rfind(|other| *other < self)
-    }
-
-    /// The name of its StatefulSet.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Etcd => "etcd",
-            Self::ApiServer => API_SERVER,
-            Self::ControllerManager => "controller-manager",
-        }
-    }
-
-    pub fn refuse(self, fault: impl fmt::Display) -> Halt {
-        let field = match self {
-            Self::Etcd => "etcd",
-            Self::ApiServer => "apiServer",
-            Self::ControllerManager => "controllerManager",
-        };
-        Halt::refused("InvalidTemplate", format!("the ClusterVersion has a broken template in spec.{field}: {fault}"))
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Template {
@@ -190,6 +155,8 @@ fn read<T: DeserializeOwned>(field: &str, value: Option<&Value>) -> Result<Optio
 mod tests {
     use proptest::prelude::*;
     use serde_json::json;
+
+    use vc_tenancy::control_plane::API_SERVER;
 
     use super::*;
     use crate::fixtures::{self, refusal};

@@ -8,9 +8,9 @@ use ipnet::IpNet;
 use kube::ResourceExt;
 use vc_tenancy::{Owner, Purpose, ServiceType, VirtualCluster, names};
 
+use crate::component::Component;
 use crate::halt::{Cause, Halt};
-use crate::pki::AUTHORITY_DAYS;
-use crate::template::Component;
+use crate::secrets::AUTHORITY_DAYS;
 
 const DEFAULT_CERTIFICATE_DAYS: i64 = 365;
 /// A label on the VirtualCluster: one more name for the apiserver's certificate.

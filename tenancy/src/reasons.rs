@@ -8,3 +8,9 @@ pub const READY_FOR_RESTORE: &str = "ReadyForRestore";
 pub const UPGRADE_REFUSED: &str = "UpgradeRefused";
 /// `UpToDate`: a new pod is stuck. The name is the Go original's.
 pub const UPGRADE_FAILED: &str = "TenantControlPlaneUpgradeFailed";
+/// `SyncerAttached`: no replica of the syncer is alive.
+pub const NO_SYNCER: &str = "NoSyncer";
+/// `EtcdReady`: etcd is over its quota, and takes no writes.
+pub const ETCD_FULL: &str = "EtcdFull";
+/// `EtcdReady` and `SyncerAttached`: etcd no longer holds the cluster that it held.
+pub const STATE_LOST: &str = "StateLost";

@@ -4,8 +4,9 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
+use crate::component::Component;
 use crate::diagnosis;
-use crate::template::{Component, POD_HASH, Template};
+use crate::template::{POD_HASH, Template};
 use crate::tenant::Mode;
 
 /// A lone apiserver gets a twin while it is replaced. No request fails, and one that can't start takes nothing down.

@@ -3,7 +3,8 @@
 use serde_json::Value;
 use vc_tenancy::{ClusterVersionSpec, Release};
 
-use crate::template::{Component, Templates};
+use crate::component::Component;
+use crate::template::Templates;
 
 const CLAIMS: &str = "/spec/volumeClaimTemplates";
 

@@ -13,12 +13,14 @@ use vc_tenancy::reasons::UPGRADE_REFUSED;
 use vc_tenancy::{ClusterVersion, ClusterVersionSpec, VirtualCluster, keys, names};
 
 use super::upgrade;
+use crate::component::Component;
+use crate::diagnosis;
 use crate::halt::{Cause, During, Halt};
-use crate::pki::Secrets;
+use crate::manager::Manager;
 use crate::root::{self, Root};
-use crate::template::{Addresses, Component, Templates};
+use crate::secrets::Secrets;
+use crate::template::{Addresses, Templates};
 use crate::tenant::{Mode, Tenant};
-use crate::{Manager, diagnosis};
 
 /// The ConfigMap with the copy.
 const COPY: &str = "cluster-version";

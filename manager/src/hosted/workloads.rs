@@ -8,12 +8,13 @@ use kube::ResourceExt;
 use vc_tenancy::{VirtualCluster, reasons};
 
 use super::rollout;
+use crate::component::Component;
 use crate::diagnosis::{self, Evidence};
 use crate::halt::{Cause, Halt};
-use crate::pki::Secrets;
 use crate::root::{self, Root};
+use crate::secrets::Secrets;
 use crate::status::condition_type;
-use crate::template::{Addresses, Component, Templates};
+use crate::template::{Addresses, Templates};
 use crate::tenant::{Mode, Tenant};
 
 pub struct Workloads {

@@ -13,7 +13,7 @@ use rustls::sign::CertifiedKey;
 use serde_json::{Map, Value};
 use vc_tenancy::Pin;
 
-use crate::pki;
+use crate::{pki, secrets};
 
 const CLUSTER_FIELDS: [&str; 3] = ["server", "certificate-authority-data", "tls-server-name"];
 const USER_FIELDS: [&str; 3] = ["client-certificate-data", "client-key-data", "token"];
@@ -28,7 +28,8 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn read(secret: &Secret, cluster_name: &str) -> Result<Self, String> {
-        let file = |name| pki::text(secret, name).with_context(|| format!("the key {name} is missing, or is not text"));
+        let file =
+            |name| secrets::text(secret, name).with_context(|| format!("the key {name} is missing, or is not text"));
         let read = || {
             let kubeconfig = rebuild(file("kubeconfig")?, cluster_name)?;
             anyhow::Ok(Self { kubeconfig, pin: prove(file("tls.crt")?, file("tls.key")?)? })

@@ -10,11 +10,9 @@ use ring::rand::{SecureRandom, SystemRandom};
 use serde::Serialize;
 use time::{Duration, OffsetDateTime};
 
-use super::{CERTIFICATE, KEY, secret, text};
 use crate::halt::Halt;
+use crate::secrets::{AUTHORITY_DAYS, CERTIFICATE, KEY, secret, text};
 
-/// A CA is never replaced, so it has to outlive what it serves.
-pub const AUTHORITY_DAYS: i64 = 36500;
 /// Certificates are dated back by this much, for machines whose clocks are behind.
 const CLOCK_SKEW: Duration = Duration::minutes(5);
 

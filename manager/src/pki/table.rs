@@ -6,14 +6,11 @@ use serde::Serialize;
 use vc_tenancy::ADMIN_KUBECONFIG;
 use vc_tenancy::control_plane::{API_PORT, ETCD_CLIENT, TOKEN_KEY, USERS_CA};
 
-use super::{Subject, Usage};
-use crate::template::{Addresses, Component, Templates};
+use super::authority::{Subject, Usage};
+use crate::component::Component;
+use crate::secrets::{KUBELET_CLIENT, VN_AGENT_CA};
+use crate::template::{Addresses, Templates};
 use crate::tenant::Tenant;
-
-/// The certificate of the CA that signs for vn-agent.
-pub const VN_AGENT_CA: &str = "vn-agent-ca";
-/// What the apiserver shows to vn-agent.
-pub const KUBELET_CLIENT: &str = "kubelet-client";
 
 const ETCD: &str = "etcd-signer";
 const FRONT_PROXY: &str = "front-proxy-signer";

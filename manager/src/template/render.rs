@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use vc_tenancy::control_plane::{API_PORT, ETCD_PORT, IN_CLUSTER_PORT_NAME};
 use vc_tenancy::{keys, names};
 
+use super::Template;
 use super::shape::PodSpec;
-use super::{Component, Template};
-use crate::pki::{self, KUBELET_CLIENT, Secrets, VN_AGENT_CA};
+use crate::component::Component;
+use crate::secrets::{KUBELET_CLIENT, Secrets, TRUST, VN_AGENT_CA, text};
 use crate::tenant::Tenant;
 
 /// An annotation: the hash of the object as rendered. An object that has the right one is not written again.
@@ -97,7 +98,7 @@ impl Template {
         pod.metadata.labels.get_or_insert_default().extend(labels.map(|(key, value)| (key.into(), value.into())));
         for (name, secret) in pod.spec.mounted_secrets().filter_map(|name| Some((name, secrets.get(name)?))) {
             // etcd reads its certificate at every handshake, and restarts only for another CA.
-            let trust = pki::text(secret, pki::TRUST).filter(|_| self.component == Component::Etcd);
+            let trust = text(secret, TRUST).filter(|_| self.component == Component::Etcd);
             let hash =
                 names::short_hash(&trust.map_or_else(|| json!(secret.data).to_string(), Into::into), HASH_DIGITS);
             pod.metadata.annotations.get_or_insert_default().insert(format!("{name}-hash"), hash);
