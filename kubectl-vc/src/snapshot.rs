@@ -5,3 +5,4 @@
 
 pub mod archive;
 pub mod etcd;
+pub mod identity;

@@ -5,6 +5,7 @@ mod firewall;
 mod installation;
 mod packets;
 mod probes;
+mod report;
 mod settings;
 mod tenant;
 
@@ -13,7 +14,7 @@ use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::packets::Survey;
-use crate::output::print;
+use self::report::Report;
 use crate::super_cluster::{Installation, SuperCluster};
 
 #[derive(Args)]
@@ -28,36 +29,6 @@ pub struct Options {
     packets: packets::Options,
     #[command(flatten)]
     installation: Installation,
-}
-
-/// Prints each check as it ends.
-#[derive(Default)]
-struct Report {
-    failures: usize,
-}
-
-/// What a check that has not failed has to say.
-enum Finding {
-    Sound(String),
-    /// It may be what the operator meant.
-    Doubtful(String),
-}
-
-impl Report {
-    /// Returns whether the check passed.
-    fn add(&mut self, check: &str, outcome: anyhow::Result<String>, fix: &str) -> anyhow::Result<bool> {
-        self.weigh(check, outcome.map(Finding::Sound), fix)
-    }
-
-    fn weigh(&mut self, check: &str, outcome: anyhow::Result<Finding>, fix: &str) -> anyhow::Result<bool> {
-        match &outcome {
-            Ok(Finding::Sound(finding)) => print(&format!("  ok    {check}: {finding}"))?,
-            Ok(Finding::Doubtful(finding)) => print(&format!("  warn  {check}: {finding}"))?,
-            Err(fault) => print(&format!("  FAIL  {check}: {fault:#}\n        Fix: {fix}"))?,
-        }
-        self.failures += usize::from(outcome.is_err());
-        Ok(outcome.is_ok())
-    }
 }
 
 pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()> {

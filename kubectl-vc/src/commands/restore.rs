@@ -18,6 +18,7 @@ use crate::api::Explain;
 use crate::output::print;
 use crate::snapshot::archive::{Header, KeyPair, Reader};
 use crate::snapshot::etcd::Etcd;
+use crate::snapshot::identity::is_kube_system;
 use crate::super_cluster::SuperCluster;
 use crate::wait::WaitOptions;
 
@@ -82,7 +83,7 @@ fn verify(file: &mut File) -> anyhow::Result<Header> {
     let (mut reader, header) = Reader::new(&*file)?;
     let mut has_kube_system = false;
     while let Some(entry) = reader.entry()? {
-        has_kube_system |= entry.key.ends_with(b"/namespaces/kube-system");
+        has_kube_system |= is_kube_system(&entry);
     }
     ensure!(has_kube_system, "it holds no Kubernetes cluster");
     ensure!(header.keys.iter().map(|pair| &pair.secret).eq(SIGNING_KEYS), "it does not hold the tenant's keys");

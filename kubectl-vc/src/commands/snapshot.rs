@@ -2,18 +2,20 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use clap::Args;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use kube::Api;
 use vc_tenancy::control_plane::SIGNING_KEYS;
+use vc_tenancy::{READY, reasons};
 
 use crate::api::{Explain, secret_file};
 use crate::output::print;
 use crate::private_file::PrivateFile;
 use crate::snapshot::archive::{Header, KeyPair, Writer};
 use crate::snapshot::etcd::Etcd;
+use crate::snapshot::identity::{has_uid, is_kube_system};
 use crate::super_cluster::SuperCluster;
 use crate::wait::State;
 
@@ -49,11 +51,21 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
     let unwritable = || format!("can't write {}", options.output.display());
     let mut etcd = Etcd::connect(cluster, root).await?;
     let (mut writer, mut objects) = (Writer::new(file.draft()?, &header).with_context(unwritable)?, 0);
+    let uid = vc.status.as_ref().and_then(|status| status.kube_system_uid.as_deref()).unwrap_or_default();
+    // The status lags behind etcd, so it decides only what encryption hides.
+    let seems_whole = vc.condition(READY).is_none_or(|ready| ready.reason != reasons::STATE_LOST);
+    let mut is_whole = false;
     let add = |entry| {
         objects += 1;
+        is_whole |= is_kube_system(&entry) && has_uid(&entry, uid).unwrap_or(seems_whole);
         writer.add(&entry).with_context(unwritable)
     };
     etcd.read_all(add).await?;
+    ensure!(
+        is_whole,
+        "the etcd of {target} has lost its data, so nothing was written to {}; restore an earlier snapshot",
+        options.output.display()
+    );
     file.publish(writer.finish().with_context(unwritable)?)?;
     print(&format!("saved {objects} objects of {target} in {}", options.output.display()))
 }

@@ -5,7 +5,7 @@ use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
-use super::Finding;
+use super::report::Finding;
 use super::settings::Settings;
 use crate::api::Explain;
 

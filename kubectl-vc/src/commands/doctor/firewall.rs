@@ -9,7 +9,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use vc_tenancy::{gate, keys};
 
-use super::Finding;
+use super::report::Finding;
 use crate::api::{Explain, is_ready};
 
 const ADMIN_PORT: u16 = 10561;

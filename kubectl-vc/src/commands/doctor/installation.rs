@@ -9,7 +9,8 @@ use kube::{Api, Client, CustomResourceExt, ResourceExt};
 use serde_json::{Value, json};
 use vc_tenancy::{ClusterVersion, VirtualCluster};
 
-use super::{Report, classes, firewall};
+use super::report::Report;
+use super::{classes, firewall};
 use crate::api::Explain;
 use crate::output::print;
 use crate::super_cluster::SuperCluster;

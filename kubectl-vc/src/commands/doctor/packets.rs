@@ -15,10 +15,11 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use vc_tenancy::{VirtualCluster, names};
 
+use super::classes;
 use super::probes::{self, Probe};
+use super::report::{Finding, Report};
 use super::settings::Settings;
 use super::tenant::Access;
-use super::{Finding, Report, classes};
 use crate::super_cluster::SuperCluster;
 
 const PROBES: [&str; 2] = ["first", "second"];

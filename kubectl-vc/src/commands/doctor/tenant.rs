@@ -1,6 +1,6 @@
 //! Checks each hop between a tenant's user and its pods.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -8,11 +8,12 @@ use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use vc_tenancy::{
-    ACCEPTED, API_SERVER_READY, CONTROLLER_MANAGER_READY, ETCD_READY, Phase, SYNCER_ATTACHED, UP_TO_DATE,
-    VN_AGENT_PORT, VirtualCluster, gate, keys, names, syncer_lease,
+    ACCEPTED, API_SERVER_READY, CONTROLLER_MANAGER_READY, ETCD_READY, Phase, READY, SYNCER_ATTACHED, UP_TO_DATE,
+    VN_AGENT_PORT, VirtualCluster, gate, keys, names, reasons, syncer_lease,
 };
 
-use super::{Report, firewall};
+use super::firewall;
+use super::report::Report;
 use crate::access::Entrance;
 use crate::api::Explain;
 use crate::output::print;
@@ -34,8 +35,13 @@ pub async fn check(
     vc: &VirtualCluster,
     report: &mut Report,
 ) -> anyhow::Result<Option<Access>> {
-    print(&format!("Tenant {}/{}", vc.namespace().unwrap_or_default(), vc.name_any()))?;
+    let name = format!("{}/{}", vc.namespace().unwrap_or_default(), vc.name_any());
+    print(&format!("Tenant {name}"))?;
     let root = vc.cluster_key().unwrap_or("ROOT_NAMESPACE");
+    if let Some((cause, fix)) = etcd_fault(vc, &name) {
+        // Every later hop would fail of it, or pass by the apiserver's cache.
+        return report.add("etcd", Err(cause), &fix).map(|_| None);
+    }
     let fix = match vc.phase() {
         Phase::Paused => "kubectl vc resume".into(),
         Phase::Restoring => "let `kubectl vc restore` finish, or repeat it".into(),
@@ -62,7 +68,14 @@ pub async fn check(
     };
 
     let logs = |name| format!("`kubectl -n {system} logs -l app.kubernetes.io/name={name}`");
-    let fix = format!("see {}", logs("vc-syncer"));
+    let fix = if vc.condition(SYNCER_ATTACHED).is_some_and(|it| it.reason == reasons::NO_SYNCER) {
+        format!(
+            "`kubectl -n {system} scale deployment/vc-syncer --replicas=2` if it is scaled to zero; else `kubectl -n \
+             {system} describe pods -l app.kubernetes.io/name=vc-syncer` tells why none runs"
+        )
+    } else {
+        format!("see {}", logs("vc-syncer"))
+    };
     let is_synced = report.add("syncer", syncer(cluster, system, vc, &tenant).await, &fix)?;
     let fix = "`kubectl -n kube-system describe pods -l k8s-app=kube-dns` in the tenant tells why; the chart's \
                syncer.dns sets the image";
@@ -73,6 +86,21 @@ pub async fn check(
     let fix = format!("run `kata-routes status` in that node's kata-routes pod, and see {}", logs("kata-routes"));
     report.add("kata-routes", kata_routes(cluster, system, vc).await, &fix)?;
     Ok(is_synced.then_some(Access { client: tenant, _entrance: entrance }))
+}
+
+/// The cause and the cure, if etcd runs but is of no use.
+fn etcd_fault(vc: &VirtualCluster, name: &str) -> Option<(anyhow::Error, String)> {
+    let ready = vc.condition(READY)?;
+    let fix = match ready.reason.as_str() {
+        reasons::STATE_LOST if vc.spec.imported.is_some() => "restore the control plane's etcd where it runs".into(),
+        reasons::STATE_LOST => format!("kubectl vc restore {name} -f SNAPSHOT"),
+        reasons::ETCD_FULL => format!(
+            "run etcdctl's `compact`, `defrag` and `alarm disarm` in the etcd pods of {}",
+            vc.cluster_key().unwrap_or_default()
+        ),
+        _ => return None,
+    };
+    Some((anyhow!("{}", ready.message), fix))
 }
 
 fn control_plane(vc: &VirtualCluster) -> anyhow::Result<String> {
