@@ -27,6 +27,7 @@ tolerations: {{ toJson . }}
 {{- range $name, $ha := dict "default" false "default-ha" true }}
 {{- with $.Values.clusterVersion }}
 {{- if .enabled }}
+{{- $trustsNodes := not (regexMatch "--node[-_]monitor[-_]grace[-_]period" (toJson .controllerManager.extraArgs)) }}
 ---
 # The manager issues the Secrets mounted here, and adds the flags that differ between tenants (docs/reference.md).
 apiVersion: tenancy.x-k8s.io/v1alpha1
@@ -92,8 +93,9 @@ spec:
                   - name: POD_NAME
                     valueFrom: {fieldRef: {fieldPath: metadata.name}}
                   - {name: GOGC, value: {{ quote .goGC }}}
+                # A full database has to start, or no snapshot could be taken of it.
                 startupProbe:
-                  httpGet: {path: /health, port: 2381}
+                  httpGet: {path: "/health?exclude=NOSPACE", port: 2381}
                   periodSeconds: 1
                   timeoutSeconds: 5
                   failureThreshold: 600
@@ -221,7 +223,11 @@ spec:
           matchLabels: {component-name: controller-manager}
         template:
           metadata:
-            labels: {component-name: controller-manager}
+            labels:
+              component-name: controller-manager
+              {{- if $trustsNodes }}
+              tenancy.x-k8s.io/trusts-nodes: "true"
+              {{- end }}
           spec:
             {{- include "vc.controlPlanePod" (list . "controller-manager" $ha) | nindent 12 }}
             containers:
@@ -243,6 +249,10 @@ spec:
                   - --kube-api-qps=200
                   - --kube-api-burst=400
                   - --profiling=false
+                  {{- if $trustsNodes }}
+                  # The super cluster judges nodes. So virtual ones need no Leases, and outlast an absent syncer.
+                  - --node-monitor-grace-period=876000h
+                  {{- end }}
                   {{- range .controllerManager.extraArgs }}
                   - {{ quote . }}
                   {{- end }}
