@@ -17,13 +17,15 @@ pub struct BareControlPlane {
     processes: Vec<Background>,
     folder: TempDir,
     port: u16,
+    /// `GOGC` for the programs that are started from now on, in place of the lab's.
+    pub go_gc: Option<String>,
 }
 
 impl BareControlPlane {
     /// Makes its certificates, and starts nothing.
     pub fn prepare() -> Self {
         let folder = TempDir::new_in(lab::folder()).expect("a temporary folder");
-        let plane = Self { processes: Vec::new(), folder, port: free_port() };
+        let plane = Self { processes: Vec::new(), folder, port: free_port(), go_gc: None };
         let common = format!("--cert-dir=. --kubernetes-version=1.34.3 --apiserver-advertise-address={ADDRESS}");
         let kubeconfig = format!("{common} --kubeconfig-dir=. --apiserver-bind-port={}", plane.port);
         let here = format!("dir={}", plane.folder.path().display());
@@ -77,6 +79,7 @@ impl BareControlPlane {
         let words: Vec<_> = line.split_whitespace().collect();
         let log = File::create(self.file(&format!("{}.log", words[0]))).expect("a writable folder");
         let mut command = Command::new(words[0]);
+        command.envs(self.go_gc.iter().map(|percent| ("GOGC", percent)));
         self.processes
             .push(command.args(&words[1..]).current_dir(&self.folder).stdout(Stdio::null()).stderr(log).background());
     }

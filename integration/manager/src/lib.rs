@@ -1,6 +1,7 @@
 //! What the end-to-end tests of the manager and kubectl-vc share.
 
 mod bare;
+mod syncer;
 mod witness;
 
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ pub use vc_harness::assert_contains;
 use vc_harness::{Cluster, Namespace, Run, eventually};
 
 pub use crate::bare::BareControlPlane;
+pub use crate::syncer::SyncerOutage;
 pub use crate::witness::{Witness, throughout};
 
 /// A VirtualCluster of one test, in a namespace of its own, which takes it along when the test has passed.

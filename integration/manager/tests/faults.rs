@@ -1,10 +1,10 @@
-//! Tests that disturb the manager itself.
+//! Tests that disturb the manager itself, or the syncer that it reports on.
 
 use std::sync::Mutex;
 
-use manager_integration::{Trial, assert_contains};
+use manager_integration::{SyncerOutage, Trial, assert_contains, throughout};
 use serde_json::{Value, json};
-use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, eventually, eventually_eq, lab};
+use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, Tenant, eventually, eventually_eq, lab};
 
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
@@ -95,4 +95,28 @@ fn a_standby_takes_over_from_a_frozen_leader_which_then_stands_down() {
     let stood_down = || metrics(name).is_ok_and(|text| text.contains("vc_manager_leader 0"));
     eventually_eq("the old leader to stand down", true, stood_down);
     assert_eq!(leader(), successor);
+}
+
+#[test]
+#[ignore = "slow: waits until the syncer is missed"]
+fn a_missing_syncer_is_named_and_a_restarting_one_is_not() {
+    let _turn = ONE_AT_A_TIME.lock();
+    let (host, _alpha) = (Cluster::super_cluster(), Tenant::shared("alpha"));
+    let reason = || host.field("virtualcluster/alpha", ".status.reason");
+    let restart = || {
+        system().kubectl(&["rollout", "restart", "deployment/vc-syncer"]);
+        lab::command(&["wait"]).succeeds();
+    };
+    let seen = throughout(restart, reason);
+    assert!(seen.iter().all(|reason| reason != "NoSyncer"), "{seen:?}");
+
+    let outage = SyncerOutage::begin();
+    eventually_eq("the reason", "NoSyncer", reason);
+    let attached = r#".status.conditions[?(@.type=="SyncerAttached")].status"#;
+    assert_eq!(host.field("virtualcluster/alpha", attached), "False");
+    let diagnosis = host.try_kubectl(&["vc", "doctor", "alpha", "--no-probes"]).unwrap_err();
+    assert_contains(&diagnosis, "FAIL  syncer: no vc-syncer runs");
+    assert_contains(&diagnosis, "scale deployment/vc-syncer");
+    drop(outage);
+    host.await_condition("virtualcluster/alpha", "Ready");
 }

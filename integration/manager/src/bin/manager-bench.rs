@@ -25,6 +25,7 @@ fn main() {
             pods.kubectl(&["wait", "pod/p", "--for=condition=Ready", "--timeout=60s"]);
         }));
         let mut bare = BareControlPlane::prepare();
+        bare.go_gc = Some(go_gc(&host, "clusterversion/default", ".spec.apiServer.statefulset"));
         bare_times.push(seconds(|| bare.start("")));
         let name = format!("round-{round}");
         tenant_times.push(seconds(|| drop(host.kubectl(&["vc", "create", &name]))));
@@ -50,6 +51,12 @@ fn seconds(work: impl FnOnce()) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
+/// The `GOGC` of a workload in this object, so that the baseline collects garbage as often.
+fn go_gc(cluster: &Cluster, object: &str, workload: &str) -> String {
+    let path = format!(r#"{workload}.spec.template.spec.containers[0].env[?(@.name=="GOGC")].value"#);
+    Some(cluster.field(object, &path)).filter(|percent| !percent.is_empty()).expect("the workload sets GOGC")
+}
+
 fn compare_memory(table: &mut Table, bare: &mut BareControlPlane, tenant: &str) {
     let context = bare.cluster().kubectl(&["config", "current-context"]);
     let corefile = format!(
@@ -57,11 +64,14 @@ fn compare_memory(table: &mut Table, bare: &mut BareControlPlane, tenant: &str) 
         free_port()
     );
     fs::write(bare.file("Corefile"), corefile).expect("a writable folder");
+    let host = Cluster::super_cluster();
+    let kubeconfig = bare.file("tenant.conf");
+    host.command(&["vc", "kubeconfig", tenant, "-o"]).arg(&kubeconfig).succeeds();
+    bare.go_gc = Some(go_gc(&Cluster::from_kubeconfig(kubeconfig).within("kube-system"), "deployments", ".items[0]"));
     bare.launch("coredns");
     eprintln!("idling for {IDLE:?}");
     sleep(IDLE);
 
-    let host = Cluster::super_cluster();
     let key = host.field(&format!("virtualcluster/{tenant}"), ".status.clusterNamespace");
     let selector = format!("--selector=tenancy.x-k8s.io/cluster={key}");
     let pods = host.kubectl(&["get", "pods", "-A", &selector, "--output=jsonpath={.items[*].metadata.uid}"]);
@@ -72,7 +82,7 @@ fn compare_memory(table: &mut Table, bare: &mut BareControlPlane, tenant: &str) 
     let mebibytes = |processes: &[Process], field| processes.iter().map(|process| process.mebibytes(field)).sum();
     assert!(ours.len() >= theirs.len(), "the tenant's processes were not found");
     let figure = |name, field| {
-        Figure::new(name, mebibytes(&ours, field), "MiB").baseline("default flags", mebibytes(&theirs, field))
+        Figure::new(name, mebibytes(&ours, field), "MiB").baseline("bare processes", mebibytes(&theirs, field))
     };
     table.add(figure("Idle memory of its own", "RssAnon").target(Target::AtMostTimes(0.8)));
     table.add(figure("The same, with program text that tenants share", "VmRSS"));

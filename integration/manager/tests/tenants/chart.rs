@@ -53,6 +53,18 @@ fn only_enforce_gates_pods_and_a_bare_off_is_understood() {
 }
 
 #[test]
+fn a_grace_period_of_the_operators_takes_the_trust_in_nodes_away() {
+    let counts = |arguments: &[&str]| {
+        let chart = template(arguments).arg("--show-only=templates/clusterversion.yaml").succeeds();
+        ["tenancy.x-k8s.io/trusts-nodes", "--node-monitor-grace-period=876000h"].map(|text| chart.matches(text).count())
+    };
+    let with = |flag| counts(&[&format!(r#"--set-json=clusterVersion.controllerManager.extraArgs=["{flag}"]"#)]);
+    assert_eq!(counts(&[]), [2, 2]);
+    assert_eq!(with("--node-monitor-period=9s"), [2, 2]);
+    assert_eq!(with("--node-monitor-grace-period=2m"), [0, 0]);
+}
+
+#[test]
 fn the_daemons_critical_pods_count_against_the_quota_that_gke_demands() {
     let system = Cluster::super_cluster().within(SYSTEM_NAMESPACE);
     let on_every_node = (2 * lab::NODES.len()).to_string();

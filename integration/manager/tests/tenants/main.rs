@@ -4,6 +4,7 @@ mod availability;
 mod bad_input;
 mod chart;
 mod control_plane;
+mod etcd;
 mod exposure;
 mod import;
 mod life;

@@ -87,6 +87,7 @@ fn a_snapshot_mends_an_emptied_etcd_and_revives_a_deleted_tenant_elsewhere() {
     trial.home.kubectl(&["patch", &trial.object(), "--type=merge", "-p", r#"{"spec": {"paused": false}}"#]);
     trial.await_status("Running", "StateLost", "restore a snapshot");
     assert_contains(&trial.vc("prune", &["--yes"]).fails(), "is not ready");
+    assert_contains(&trial.vc("snapshot", &["-o"]).arg(&file).fails(), "has lost its data");
     trial.vc("restore", &["-f"]).arg(&file).succeeds();
     witness.testify();
     assert_eq!(trial.copies("default").field("pvc/data", ".spec.volumeName"), volume);
