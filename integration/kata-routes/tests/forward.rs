@@ -175,7 +175,8 @@ fn a_restart_of_the_node_daemon_fails_open_sessions_and_new_ones_work() {
     let system = Cluster::super_cluster().within(SYSTEM_NAMESPACE);
     let on_node = format!("--field-selector=spec.nodeName={}", NODES[0].name);
     system.kubectl(&["delete", "pods", "--selector=app.kubernetes.io/name=kata-routes", &on_node]);
-    assert_contains(&before.failure(), "the connection to the Kata guest was lost");
+    // kubectl may end before it has printed the cause that it was sent.
+    assert_contains(&before.failure(), "lost connection to pod");
     assert_eq!(read_all(&server), b"");
 
     eventually_eq("the new daemon", "synced", || status(&pod)["state"].take());

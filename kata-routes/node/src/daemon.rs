@@ -41,6 +41,9 @@ pub struct Options {
     /// The Service ranges [default: those of the ServiceCIDR objects]
     #[arg(long, value_name = "CIDRS", value_delimiter = ',')]
     service_cidrs: Vec<IpNet>,
+    /// Service ranges beside those of the ServiceCIDR objects, for a cluster that may have none
+    #[arg(long, value_name = "CIDRS", value_delimiter = ',', conflicts_with = "service_cidrs")]
+    more_service_cidrs: Vec<IpNet>,
     /// The container runtime's socket
     #[arg(long, value_name = "PATH", default_value = "/run/containerd/containerd.sock")]
     cri_socket: PathBuf,
@@ -108,7 +111,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let serve = async {
         // A guest keeps the rules that it has until everything is known. Half a table would break its Services.
         let pods_and_policies = watch::start_for_firewall(&node, &keeper);
-        watch::start(&fleet, &firewall, options.service_cidrs).await;
+        watch::start(&fleet, &firewall, options.service_cidrs, options.more_service_cidrs).await;
         debug::serve(&options.socket, debug::Daemon { fleet: fleet.clone(), firewall: firewall.clone() })?;
         crate::forward::serve(options.forward, fleet.clone())?;
         tracing::info!(node = node.name, "serving");

@@ -93,7 +93,14 @@ impl Keeper {
             } else if needs_guard {
                 let network = sandboxes::network(&node.cri_socket, &listed.id).await.map_err(|it| format!("{it:#}"));
                 let (id, runtime_handler) = (listed.id, listed.runtime_handler);
-                all.push(Sandbox { id, pod, pod_uid: metadata.uid, runtime_handler, network });
+                all.push(Sandbox {
+                    id,
+                    pod,
+                    pod_uid: metadata.uid,
+                    runtime_handler,
+                    is_later: metadata.attempt > 0,
+                    network,
+                });
             }
         }
         Ok(all)

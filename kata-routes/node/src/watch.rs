@@ -1,6 +1,6 @@
 //! Feeds the catalog, the fleet and the firewall from the super cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ use crate::routing::{Key, Service, Slice, Tenancy, Tenant};
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// Returns once everything has been listed. The watches go on in the background.
-pub async fn start(fleet: &Arc<Fleet>, firewall: &Arc<Firewall>, ranges: Vec<IpNet>) {
+pub async fn start(fleet: &Arc<Fleet>, firewall: &Arc<Firewall>, ranges: Vec<IpNet>, more_ranges: Vec<IpNet>) {
     let (node, all) = (fleet.node(), Config::default);
     let (fleet, name) = (fleet.clone(), &node.name);
     let set_ranges = {
@@ -67,12 +67,15 @@ pub async fn start(fleet: &Arc<Fleet>, firewall: &Arc<Firewall>, ranges: Vec<IpN
     ];
     if ranges.is_empty() {
         let mut objects = BTreeMap::new();
+        set_ranges(node, more_ranges.clone());
         listed.push(follow(node, all(), move |node, key, it: Option<ServiceCIDR>| {
             match it.and_then(|object| object.spec?.cidrs) {
                 Some(ranges) => objects.insert(key, ranges),
                 None => objects.remove(&key),
             };
-            set_ranges(node, objects.values().flatten().filter_map(|text| text.parse().ok()).collect());
+            let listed = objects.values().flatten().filter_map(|text| text.parse().ok());
+            let all: BTreeSet<IpNet> = listed.chain(more_ranges.iter().copied()).collect();
+            set_ranges(node, all.into_iter().collect());
         }));
     } else {
         set_ranges(node, ranges);

@@ -169,7 +169,12 @@ impl RuntimeService for Runtime {
         let items = std::fs::read_dir(&self.0)?.flatten().filter_map(|folder| {
             let uid = std::fs::read_to_string(folder.path().join(POD_UID)).ok().filter(|uid| !uid.is_empty())?;
             let known = description(&folder.path());
-            let metadata = PodSandboxMetadata { uid, name: text(&known["name"]), namespace: text(&known["namespace"]) };
+            let metadata = PodSandboxMetadata {
+                uid,
+                name: text(&known["name"]),
+                namespace: text(&known["namespace"]),
+                attempt: 0,
+            };
             Some(PodSandbox {
                 id: folder.file_name().into_string().ok()?,
                 metadata: Some(metadata),

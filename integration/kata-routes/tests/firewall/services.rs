@@ -7,9 +7,9 @@ use kata_routes_integration::{Tenant, Wiring, endpoint};
 use serde_json::{Value, json};
 use vc_harness::eventually_eq;
 
-use crate::probe::{check, check_eventually, probes_via};
-use crate::scene::{Peer, Scene, deny_all, egress_by, having, ingress, role, tenant};
-use crate::station::PORTS;
+use crate::probe::{check, check_eventually, probes, probes_via};
+use crate::scene::{Outsider, Peer, Scene, deny_all, egress_by, having, ingress, role, tenant};
+use crate::station::{PORTS, Station};
 
 /// Its ClusterIPs of both families, at which port 80 leads to the pods over each protocol.
 fn expose(tenant: &Tenant, name: &str, pods: &[&Peer]) -> Vec<IpAddr> {
@@ -70,4 +70,26 @@ fn policies_judge_the_endpoint_behind_a_cluster_ip() {
             eventually_eq(&what, Err(ErrorKind::ConnectionRefused), || client.pod.tcp((*address, 80).into()));
         }
     }
+}
+
+/// As NodeLocal DNSCache does with the super cluster's DNS.
+#[test]
+fn a_cluster_ip_that_a_host_answers_for_itself_is_judged_too() {
+    let (scene, tenant, outsider) = (Scene::new("enforce"), tenant(), Outsider::create());
+    let [routed, beside_node] = [Wiring::Routed, Wiring::Macvlan].map(|it| scene.start(it, &tenant, role("client")));
+    let (on_node, elsewhere) = ("10.96.250.1", "10.96.250.2");
+    scene.node.network().shell(&format!(
+        "ip address add {on_node}/32 dev lo
+         nft 'add table ip cache; add chain ip cache in {{ type filter hook prerouting priority raw; }}
+              add rule ip cache in ip daddr {on_node} notrack'"
+    ));
+    outsider.host.network.shell(&format!("ip address add {elsewhere}/32 dev lo"));
+    beside_node.pod.network.shell(&format!("ip route add {elsewhere} via {}", outsider.addresses[0]));
+    let node = Station::on(scene.node.host(), "the node".into());
+    let at = |from, to, address: &str| probes_via(from, to, &[address.parse().unwrap()], PORTS[0]).remove(0);
+    let to_services = [at(&routed, &node, on_node), at(&beside_node, &outsider, elsewhere)];
+    check_eventually("without a policy", &to_services, &[]);
+    tenant.policy("deny-all", deny_all());
+    scene.settle();
+    check("with one", &probes(&Outsider::create(), &outsider), &to_services);
 }

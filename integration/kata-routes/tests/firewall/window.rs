@@ -175,3 +175,14 @@ fn a_guest_whose_device_the_node_cannot_see_is_reported_and_held() {
     eventually_eq("the metric", 1.0, || pods("failing"));
     assert!(pods("guarded") >= 2.0);
 }
+
+#[test]
+fn a_pod_that_could_get_past_rules_in_its_own_namespace_is_reported() {
+    let (scene, tenant) = (Scene::new("enforce"), tenant());
+    let [inside, outside] =
+        [Wiring::Macvlan, Wiring::Routed].map(|wiring| Pod::start(&scene.node, wiring, &tenant, json!({})));
+    let message =
+        eventually("the event", || tenant.events(&inside.name, FIREWALL_FAILURE).pop().ok_or("there is none"));
+    assert!(message.contains("drops NET_RAW"), "{message}");
+    assert_eq!(tenant.events(&outside.name, FIREWALL_FAILURE).len(), 0);
+}

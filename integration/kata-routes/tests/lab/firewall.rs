@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use vc_harness::lab::NODES;
-use vc_harness::{BUSYBOX, Cluster, Namespace, Tenant, eventually, eventually_eq, some_cpu};
+use vc_harness::{BUSYBOX, Cluster, Namespace, Process, Tenant, eventually, eventually_eq, some_cpu};
 
 use crate::kata;
 
@@ -118,4 +119,24 @@ fn the_kubelets_probes_pass_a_policy_that_denies_all() {
     for pod in pods {
         eventually_eq(&format!("{pod} to reach both"), Ok("kata runc".to_owned()), || answers(pod));
     }
+}
+
+/// As after a reboot. The kubelet then publishes no status of such a pod until its gate has ended again.
+#[test]
+fn a_pod_that_restarts_on_failure_passes_its_gate_in_a_new_sandbox() {
+    let namespace = Tenant::shared("alpha").fresh_namespace("sandbox");
+    let mut spec = NODES[0].selector();
+    spec["restartPolicy"] = json!("OnFailure");
+    namespace.pod("job", "tail -f /dev/null", spec);
+    let copy =
+        Cluster::super_cluster().within(&Tenant::shared("alpha").super_namespace(namespace.name())).get("pod/job");
+    // The lab's sandboxes run `sleep`.
+    Process::in_pod(copy["metadata"]["uid"].as_str().unwrap(), "sleep")
+        .expect("its sandbox")
+        .signal(Signal::KILL)
+        .unwrap();
+    eventually_eq("its container to run again", "1 true", || {
+        let status = |field: &str| namespace.field("pod/job", &format!(".status.containerStatuses[0].{field}"));
+        format!("{} {}", status("restartCount"), status("ready"))
+    });
 }

@@ -17,7 +17,7 @@ pub struct Namespace {
     pub(crate) labels: Labels,
     /// The VirtualCluster's UID.
     pub(crate) tenant: Option<Arc<str>>,
-    is_unisolated: bool,
+    needs_no_boundary: bool,
 }
 
 impl From<ObjectMeta> for Namespace {
@@ -25,7 +25,8 @@ impl From<ObjectMeta> for Namespace {
         let annotation = |key| metadata.annotations.as_ref()?.get(key);
         Self {
             tenant: annotation(keys::VC_UID).map(|uid| uid.as_str().into()),
-            is_unisolated: annotation(keys::UNISOLATED).is_some(),
+            // A control plane gets its boundary once it is up, and before anyone can use it.
+            needs_no_boundary: annotation(keys::UNISOLATED).or(annotation(keys::ROOT_NAMESPACE)).is_some(),
             labels: metadata.labels.into(),
         }
     }
@@ -165,7 +166,7 @@ impl Cluster {
     /// The syncer writes the boundary before any pod, but the two come by different watches.
     pub(crate) fn knows_boundary(&self, namespace: &str) -> bool {
         self.policies.contains_key(&Key::new(namespace, BOUNDARY))
-            || self.namespaces.get(namespace).is_some_and(|it| it.is_unisolated)
+            || self.namespaces.get(namespace).is_some_and(|it| it.needs_no_boundary)
     }
 }
 

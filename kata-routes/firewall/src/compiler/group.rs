@@ -78,10 +78,13 @@ impl Group {
 
     pub fn members(&self, cluster: &Cluster) -> BTreeSet<Member> {
         let members_at = |address| self.members_at(cluster, address);
-        let Definition::Selected(peers) = &self.definition else {
+        let (Definition::Selected(peers) | Definition::NamedPorts { peers: Some(peers), .. }) = &self.definition else {
             return cluster.addresses().flat_map(members_at).collect();
         };
-        let is_in_scope = |name: &&Arc<str>| peers.selectors.iter().any(|it| it.namespaces.contain(cluster, name));
+        let is_in_scope = |name: &&Arc<str>| {
+            peers.selectors.iter().any(|it| it.namespaces.contain(cluster, name))
+                || (self.has_ports() && cluster.tenant_of(name) == Some(&self.tenant))
+        };
         let namespaces = cluster.namespace_names().filter(is_in_scope);
         namespaces.flat_map(|name| cluster.addresses_in(name)).flat_map(members_at).collect()
     }

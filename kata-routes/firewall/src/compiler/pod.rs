@@ -38,8 +38,10 @@ pub(crate) struct NamedPort {
 pub(crate) struct Local {
     pub runtime_class: Option<String>,
     pub waits_at_gate: bool,
-    /// Whether a container may change its own network namespace.
-    pub has_net_admin: bool,
+    /// Whether its status would not show that it has come to the gate again, in a new sandbox.
+    pub may_wait_unseen: bool,
+    /// One of a container's that reaches past rules in its own network namespace.
+    pub strong_capability: Option<&'static str>,
 }
 
 impl Pod {
@@ -48,15 +50,21 @@ impl Pod {
         let PodObject { metadata, spec, status } = object;
         let has_finished = matches!(status.phase.as_str(), "Succeeded" | "Failed");
         let containers = || spec.init_containers.iter().chain(&spec.containers).chain(&spec.ephemeral_containers);
-        let has_passed = |it: &ContainerStatus| it.name == gate::CONTAINER && it.state.terminated.is_some();
+        let has_passed =
+            status.init_container_statuses.iter().any(|it| it.name == gate::CONTAINER && it.state.terminated.is_some());
         let local = (spec.node_name == node && !has_finished).then(|| Local {
             runtime_class: spec.runtime_class_name.clone(),
-            waits_at_gate: spec.init_containers.iter().any(|it| it.name == gate::CONTAINER)
-                && !status.init_container_statuses.iter().any(has_passed),
-            has_net_admin: containers().any(|it| it.security_context.has_net_admin()),
+            waits_at_gate: spec.init_containers.iter().any(|it| it.name == gate::CONTAINER) && !has_passed,
+            // A kubelet publishes no status in which such a pod's finished container runs again.
+            may_wait_unseen: has_passed && spec.restart_policy == "OnFailure",
+            strong_capability: ["NET_ADMIN", "NET_RAW"]
+                .into_iter()
+                .find(|name| containers().any(|it| it.security_context.has(name))),
         });
         let networked = status.conditions.iter().find(|it| it.r#type == "PodReadyToStartContainers");
         let since = networked.and_then(|it| it.last_transition_time.as_ref()).or(metadata.creation_timestamp.as_ref());
+        // The time is then that of its sandbox's end.
+        let since = since.filter(|_| networked.is_none_or(|it| it.status != "False"));
         Self {
             addresses: status.pod_ips.iter().filter(|_| !has_finished).filter_map(|it| it.ip.parse().ok()).collect(),
             named_ports: containers().flat_map(|it| &it.ports).filter_map(NamedPort::read).collect(),
@@ -101,6 +109,7 @@ pub struct PodObject {
 struct Spec {
     node_name: String,
     host_network: bool,
+    restart_policy: String,
     hostname: Option<String>,
     runtime_class_name: Option<String>,
     containers: Vec<Container>,
@@ -124,9 +133,16 @@ struct SecurityContext {
 }
 
 impl SecurityContext {
-    fn has_net_admin(&self) -> bool {
-        let mut added = self.capabilities.add.iter().flatten().map(|name| name.to_ascii_uppercase());
-        self.privileged || added.any(|name| name.ends_with("NET_ADMIN") || name == "ALL")
+    fn has(&self, capability: &str) -> bool {
+        let lists = |names: &Option<Vec<String>>| {
+            names
+                .iter()
+                .flatten()
+                .map(|name| name.to_ascii_uppercase())
+                .any(|name| name.ends_with(capability) || name == "ALL")
+        };
+        let is_usual = capability == "NET_RAW";
+        self.privileged || lists(&self.capabilities.add) || (is_usual && !lists(&self.capabilities.drop))
     }
 }
 
@@ -144,6 +160,7 @@ struct Status {
 #[serde(default, rename_all = "camelCase")]
 struct Condition {
     r#type: String,
+    status: String,
     last_transition_time: Option<Time>,
 }
 

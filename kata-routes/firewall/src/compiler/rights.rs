@@ -1,5 +1,6 @@
 //! What one pod may do: the rules of all policies that select it.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
@@ -15,6 +16,8 @@ use super::ranges::Ranges;
 const MAX_RULES: usize = 1000;
 /// In each direction. The kernel holds them for each pod, in the node's memory.
 const MAX_ADDRESSES: usize = 50_000;
+/// What a group counts as at least, since each is looked at whenever a pod changes. So there are at most 200.
+const LEAST_GROUP: usize = 250;
 
 /// By [`Direction`]. `None` where no policy selects the pod, which allows everything.
 #[derive(Clone, Debug, PartialEq)]
@@ -78,12 +81,15 @@ impl Rights {
         let mut complaint = None;
         for (direction, permits) in Direction::BOTH.into_iter().zip(&mut self.0) {
             let Some(permits) = permits else { continue };
-            let (mut rules, mut addresses) = (0, 0);
+            let (mut rules, mut addresses, mut counted) = (0, 0, HashSet::new());
             let too_much = permits.iter().position(|permit| {
                 rules += permit.ports.as_ref().map_or(1, Vec::len);
-                addresses += permit.group().map_or(0, |group| groups.follow(cluster, group));
-                if let Remote::Addresses { ranges, .. } = &permit.remote {
-                    addresses += ranges.iter().len();
+                // Rules with the same peers share their sets.
+                if let Some(group) = permit.group().filter(|group| counted.insert(&group.name)) {
+                    addresses += groups.follow(cluster, group).max(LEAST_GROUP);
+                    if let Remote::Addresses { ranges, .. } = &permit.remote {
+                        addresses += ranges.iter().len();
+                    }
                 }
                 rules > MAX_RULES || addresses > MAX_ADDRESSES
             });

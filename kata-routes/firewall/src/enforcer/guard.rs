@@ -51,7 +51,7 @@ pub struct Guard {
     pub subject: Subject,
     /// `None` while the pod is not known.
     is_guest: Option<bool>,
-    has_net_admin: bool,
+    strong_capability: Option<&'static str>,
     service_ranges: Vec<IpNet>,
     site: Option<Site>,
     /// Whether the tables have been laid out from the present subject.
@@ -71,7 +71,7 @@ impl Guard {
             is_guest: sandbox.runtime_handler.starts_with("kata").then_some(true),
             sandbox,
             tenant: None,
-            has_net_admin: false,
+            strong_capability: None,
             service_ranges: Vec::new(),
             site: None,
             is_laid_out: false,
@@ -90,7 +90,7 @@ impl Guard {
         if let Some(local) = &pod.local {
             let is_listed = local.runtime_class.as_ref().is_some_and(|class| settings.guest_classes.contains(class));
             self.is_guest.get_or_insert(is_listed);
-            self.has_net_admin = local.has_net_admin;
+            self.strong_capability = local.strong_capability;
         }
         if let Some(mut rights) = Rights::of(cluster, key, pod).filter(|_| settings.mode != Mode::Off) {
             self.excess = rights.fit(cluster, groups);
@@ -102,11 +102,14 @@ impl Guard {
     /// Until the cluster shows the pod at its addresses, other nodes would refuse it, or take it for their last holder.
     pub fn look_at_gate(&mut self, cluster: &Cluster, mode: Mode) {
         let key = &self.sandbox.pod;
-        let is_waiting = cluster.pod(key).and_then(|pod| pod.local.as_ref()).is_some_and(|local| local.waits_at_gate);
+        let local = cluster.pod(key).and_then(|pod| pod.local.as_ref());
+        let is_waiting = local.is_some_and(|local| local.waits_at_gate);
+        // Its new address shows only once the gate has ended, so that can't be waited for.
+        let waits_unseen = self.sandbox.is_later && local.is_some_and(|local| local.may_wait_unseen);
         let is_shown_at =
             |address: &_| cluster.pod_at(*address).is_some_and(|(_, pod)| *pod.uid == self.sandbox.pod_uid);
         let is_known = || self.subject.addresses.iter().all(is_shown_at) && cluster.knows_boundary(&key.namespace);
-        let is_clear = is_waiting && (mode != Mode::Enforce || is_known());
+        let is_clear = waits_unseen || is_waiting && (mode != Mode::Enforce || is_known());
         self.cleared = is_clear.then(|| self.cleared.unwrap_or_else(Instant::now));
     }
 
@@ -125,9 +128,8 @@ impl Guard {
             self.site = Some(Site { kernel: Kernel::new(namespace, false), interfaces: interfaces.collect() });
             self.is_laid_out = false;
         }
-        // A guest that bypasses the node has translated its ClusterIPs itself, and no later hook would judge them.
-        let bypasses_node = self.interfaces().any(Interface::is_guest_beside_node);
-        self.set_translated_ranges(if bypasses_node { Vec::new() } else { self.service_ranges.clone() });
+        let crosses_node = self.interfaces().any(|interface| interface.leads_to_node);
+        self.set_translated_ranges(if crosses_node { self.service_ranges.clone() } else { Vec::new() });
         if looks_at_routes || !self.is_laid_out {
             let sources: Vec<_> =
                 self.subject.addresses.iter().filter_map(|it| node.links.source_towards(*it)).collect();
@@ -147,7 +149,11 @@ impl Guard {
         let is_laid_out = std::mem::replace(&mut self.is_laid_out, true);
         let subject = (!is_laid_out).then(|| self.subject.clone());
         self.each_table(node, |interface, table, nft| {
-            let next = subject.as_ref().map(|subject| layout::of_interface(subject, &interface.attachment()));
+            let next = subject.clone().map(|mut subject| {
+                // What bypasses the node meets no later hook that would judge its packets to Services.
+                subject.translated_ranges.retain(|_| interface.leads_to_node);
+                layout::of_interface(&subject, &interface.attachment())
+            });
             table.update(nft, groups, deltas, next)
         })
         .map_err(refused_by_kernel)?;
@@ -238,9 +244,14 @@ impl Guard {
 
     /// Why it is not guarded as its policies say.
     pub fn finding(&self) -> Option<String> {
-        let within_reach = self.interfaces().find(|it| self.has_net_admin && matches!(it.wiring, Wiring::Direct));
-        let is_liftable = within_reach
-            .map(|it| format!("its rules stand {}, where a container with NET_ADMIN can remove them", it.place()));
+        // NET_ADMIN can remove them, and NET_RAW can open an AF_XDP socket, whose frames meet no hook.
+        let within_reach = self.interfaces().find(|it| matches!(it.wiring, Wiring::Direct)).zip(self.strong_capability);
+        let is_liftable = within_reach.map(|(interface, capability)| {
+            format!(
+                "its rules stand {}, where a container can get past them unless it drops {capability}",
+                interface.place()
+            )
+        });
         self.failure.clone().or_else(|| self.excess.clone()).or(is_liftable)
     }
 }

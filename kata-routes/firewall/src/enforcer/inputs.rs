@@ -34,6 +34,8 @@ pub struct Sandbox {
     pub pod: Key,
     pub pod_uid: String,
     pub runtime_handler: String,
+    /// Whether the pod has had another before.
+    pub is_later: bool,
     /// Or why the runtime could not say.
     pub network: Result<Network, String>,
 }

@@ -19,7 +19,7 @@ pub struct Interface {
     pub link: Link,
     mac: [u8; 6],
     /// Whether it is a veth whose peer is the node's.
-    leads_to_node: bool,
+    pub leads_to_node: bool,
     pub wiring: Wiring,
 }
 
@@ -81,10 +81,6 @@ pub fn guarded_link(table: &TableName) -> Option<u32> {
 impl Interface {
     pub fn is_guarded_on_node(&self) -> bool {
         matches!(self.wiring, Wiring::Paired { .. })
-    }
-
-    pub fn is_guest_beside_node(&self) -> bool {
-        matches!(self.wiring, Wiring::Mirrored { .. }) && !self.leads_to_node
     }
 
     pub fn table(&self) -> TableName {

@@ -8,8 +8,8 @@ use super::{Layout, Subject, link, rule};
 
 const ROUTING_HEADER: u8 = libc::IPPROTO_ROUTING as u8;
 const FRAGMENT_HEADER: u8 = libc::IPPROTO_FRAGMENT as u8;
-/// How long Linux waits for the rest of an IPv6 datagram. For IPv4 it is half that.
-const FRAGMENT_SECONDS: u32 = 60;
+/// A datagram's fragments leave its sender together.
+const FRAGMENT_SECONDS: u32 = 2;
 const ICMP_HEADER_BYTES: u32 = 8;
 
 pub fn add(layout: &mut Layout, subject: &Subject, way: Way) {
@@ -74,10 +74,17 @@ fn add_fragments(layout: &mut Layout, way: Way) {
     };
     layout.set(&set, Shape::dynamic(DataType::concatenate(&[family.address, id])));
     let key = || rule![way.remote(0), load_id.clone()];
-    let note = rule![fragment_field(way, 0x2000, 0x0001), key(), Expression::remember(&set, FRAGMENT_SECONDS)];
-    layout.chain(way.chain("allow"), vec![note, rule![link::pass(way.direction)]]);
-    let known = rule![key(), Expression::is_in(&set), link::pass(way.direction)];
-    layout.chain(way.chain("fragment"), vec![known, rule![way.goto("violation")]]);
+    // While one peer has filled that set, the others are known by their address alone.
+    let overflow = way.chain("fragments-overflow");
+    layout.set(&overflow, Shape::dynamic(family.address));
+    let (is_first, pass) = (|| fragment_field(way, 0x2000, 0x0001), || link::pass(way.direction));
+    let (mut notes, mut known) = (Vec::new(), Vec::new());
+    for (set, key) in [(&set, key()), (&overflow, rule![way.remote(0)])] {
+        notes.push(rule![is_first(), key.clone(), Expression::remember(set, FRAGMENT_SECONDS), pass()]);
+        known.push(rule![key, Expression::is_in(set), pass()]);
+    }
+    layout.chain(way.chain("allow"), [notes, vec![rule![pass()]]].concat());
+    layout.chain(way.chain("fragment"), [known, vec![rule![way.goto("violation")]]].concat());
 }
 
 /// What neither answers an echo nor reports on a flow comes back from these chains.

@@ -31,16 +31,14 @@ pub fn of<'a>(subjects: impl Iterator<Item = &'a Subject>) -> Layout {
     for range in ranges {
         let network = [range.network()];
         for family in Family::of_all(&network).filter(|it| layout.ruleset.sets.contains_key(&map_name(it))) {
-            rules.push(rule![
-                Expression::load_meta(libc::NFT_META_NFPROTO, 0),
-                Expression::equals(&[family.number]),
-                Expression::load_original_destination(family.is_ipv6()),
-                is_within(range),
-                Expression::load_direction(),
-                Expression::equals(&[0]),
-                family.source(0),
-                Expression::verdict_map(&map_name(family)),
-            ]);
+            let is_family =
+                || rule![Expression::load_meta(libc::NFT_META_NFPROTO, 0), Expression::equals(&[family.number])];
+            let judge = || rule![family.source(0), Expression::verdict_map(&map_name(family))];
+            let was_for_service = rule![Expression::load_original_destination(family.is_ipv6()), is_within(range)];
+            let is_request = rule![Expression::load_direction(), Expression::equals(&[0])];
+            rules.push(rule![is_family(), was_for_service, is_request, judge()]);
+            // NodeLocal DNSCache takes a ClusterIP's packets untracked and untranslated.
+            rules.push(rule![is_family(), family.destination(0), is_within(range), judge()]);
         }
     }
     for (name, number, priority) in HOOKS.into_iter().filter(|_| !rules.is_empty()) {
