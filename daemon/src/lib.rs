@@ -1,10 +1,14 @@
-//! What every daemon repeats: logs, health and metrics endpoints, leader election, shutdown.
+//! What every daemon repeats: logs, health and metrics endpoints, Leases, watches, back-off, shutdown.
 
 mod admin;
+mod backoff;
 pub mod leader;
+pub mod lease;
 mod log;
 mod shutdown;
+pub mod watch;
 
 pub use admin::{Readiness, any_address, serve_admin};
+pub use backoff::Backoff;
 pub use log::LogOptions;
 pub use shutdown::shutdown_signal;

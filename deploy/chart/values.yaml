@@ -161,6 +161,8 @@ syncer:
     requestsInFlight: 8
     # A tenant whose objects take more memory than this is not synced.
     cacheBytes: 256Mi
+    # What one tenant may have written to the super cluster. A quarter of it may be spent at once.
+    writeBytesPerMinute: 16Mi
     # Summed over a tenant's namespaces: cpu, memory, storage, pods, services, namespaces, syncedBytes.
     quota: {pods: "5000", services: "500", namespaces: "200", syncedBytes: 128Mi}
     network:

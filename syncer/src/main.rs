@@ -1,41 +1,28 @@
 //! vc-syncer copies specs down to the super cluster and status up to the tenants. docs/syncer.md explains its parts.
 
-mod api;
-mod cache;
-mod clock;
-mod engine;
-mod hosts;
-mod json;
-mod kinds;
-mod metadata;
-mod metrics;
-mod policy;
-mod probe;
-mod server;
-mod settings;
-mod setup;
-mod shard;
-mod shared;
-mod tenant;
-mod term;
 #[cfg(test)]
-mod testing;
+mod faults;
+mod hosts;
+mod probe;
+mod replica;
+mod tenant;
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Context;
 use clap::{Args, Parser, Subcommand};
+use syncer_engine::metrics::Metrics;
+use syncer_translate::settings::Settings;
 use tokio::net::TcpListener;
 use vc_daemon::{LogOptions, Readiness};
 
-use crate::metrics::Metrics;
-use crate::settings::Settings;
-use crate::term::Replica;
+use crate::replica::Replica;
 
-const TERM_PAUSE: Duration = Duration::from_secs(1);
+/// Unlike glibc's, it gives back what a large object has needed for a moment.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Copies tenants' specs down to the super cluster, and status up
 #[derive(Parser)]
@@ -96,35 +83,26 @@ fn main() -> anyhow::Result<()> {
     run(cli.options.context("--settings, --name, --namespace and --address are needed")?)
 }
 
-#[tokio::main]
+/// One thread spares each job the wake-ups of others. More cores are for more replicas.
+#[tokio::main(flavor = "current_thread")]
 async fn run(options: Options) -> anyhow::Result<()> {
-    let settings = Settings::load(&options.settings).with_context(|| format!("in {}", options.settings.display()))?;
+    let settings = load_settings(&options.settings).with_context(|| format!("in {}", options.settings.display()))?;
     let on_port = |port| vc_daemon::any_address(options.address, port);
-    let (metrics, readiness) = (Metrics::new(), Readiness::default());
+    let (metrics, readiness) = (Metrics::default(), Readiness::default());
     vc_daemon::serve_admin(on_port(options.admin_port), metrics.registry(), readiness.clone())?;
     let listener = TcpListener::bind(on_port(options.port)).await;
     let replica = Replica {
         name: options.name,
-        namespace: options.namespace,
         address: SocketAddr::new(options.address, options.port),
         config: kube::Config::infer().await.context("can't find the super cluster")?,
-        settings: Arc::new(settings),
-        listener: listener.with_context(|| format!("can't listen on port {}", options.port))?,
-        metrics,
+        connect: Arc::new(syncer_cache::api::connect),
+        engine: replica::engine(settings, options.namespace, metrics),
+        listener: listener.with_context(|| format!("can't listen on port {}", options.port))?.into(),
         readiness,
     };
-
-    let stop = vc_daemon::shutdown_signal()?;
-    while !stop.is_cancelled() {
-        if let Err(error) = replica.serve_one_term(&stop).await {
-            tracing::warn!(error = format!("{error:#}"), "not syncing; starting again");
-            stop.run_until_cancelled(tokio::time::sleep(TERM_PAUSE)).await;
-        }
-    }
-    Ok(())
+    replica.run(&vc_daemon::shutdown_signal()?).await
 }
 
-/// A job's panic is contained, and must not make the locks that it held unusable for everyone else.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+fn load_settings(path: &Path) -> anyhow::Result<Settings> {
+    Settings::parse(&std::fs::read(path)?)
 }

@@ -1,135 +1,207 @@
-//! A term lasts as long as this replica's Lease. When that lapses everything is dropped, and the next starts afresh.
+//! This process among its peers: its Lease, its share of the tenants, and the port that tenants call.
+//!
+//! Every replica renews a Lease of its own. A tenant's Lease names the replica that holds it, and counts for as long as
+//! that replica's Lease does. So the renewals don't grow with the number of tenants.
 
+mod assignment;
+mod fleet;
+mod membership;
+mod port;
+mod reports;
+mod watched;
+
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
-use futures::future::try_join_all;
+use anyhow::{Context, bail};
+use syncer_cache::api::Fence;
+use syncer_cache::{Side, Watch, WatchError};
+use syncer_engine::metrics::Metrics;
+use syncer_engine::{Engine, ownership};
+use syncer_kinds::catalog::NAMESPACE;
+use syncer_kinds::surveyor;
+use syncer_translate::settings::Settings;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use vc_daemon::Readiness;
+use vc_daemon::{Backoff, Readiness};
 
-use crate::api::Api;
-use crate::cache::{Reflector, ReflectorError, Side};
-use crate::engine::scan;
-use crate::kinds::network::surveyor;
-use crate::kinds::{Kind, event};
-use crate::metrics::Metrics;
-use crate::server::{self, Identity};
-use crate::settings::Settings;
-use crate::shard::{Fence, Fleet, Membership};
-use crate::shared::Shared;
+use self::fleet::Fleet;
+use self::membership::{Membership, Peers};
+use crate::tenant::{Connector, Identity, Means};
 
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const RETRY: Backoff = Backoff::new(Duration::from_millis(500), LONGEST_PAUSE);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 const HAND_OVER: Duration = Duration::from_secs(4);
+const TENANTS_CONNECTING_AT_ONCE: usize = 32;
 
 pub struct Replica {
     pub name: String,
-    pub namespace: String,
     pub address: SocketAddr,
     pub config: kube::Config,
-    pub settings: Arc<Settings>,
-    pub listener: TcpListener,
-    pub metrics: Metrics,
+    pub connect: Connector,
+    pub engine: Arc<Engine>,
+    pub listener: Arc<TcpListener>,
     pub readiness: Readiness,
 }
 
+/// What outlives a Lease.
+struct Process {
+    fleet: Fleet,
+    peers: Peers,
+    /// From when the super cluster has been listed.
+    identity: Option<Arc<Identity>>,
+    tasks: JoinSet<()>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a task of the engine has ended")]
+struct EngineEnded;
+
+/// An engine with the built-in kinds, and those that a replica reads itself.
+pub fn engine(settings: Settings, namespace: String, metrics: Metrics) -> Arc<Engine> {
+    let handlers = syncer_kinds::built_in(&settings).into_iter().chain(watched::handlers()).collect();
+    Engine::new(handlers, Arc::new(settings), namespace, metrics)
+}
+
 impl Replica {
-    pub async fn serve_one_term(&self, stop: &CancellationToken) -> anyhow::Result<()> {
-        let fence = Fence::new();
+    pub async fn run(&self, stop: &CancellationToken) -> anyhow::Result<()> {
+        let peers = Peers::default();
+        let mut process =
+            Process { fleet: Fleet::new(self.engine.clone()), peers, identity: None, tasks: JoinSet::new() };
+        let mut backoff = RETRY;
+        while let Some(joined) = stop.run_until_cancelled(self.join(&process)).await {
+            let error = match joined {
+                Ok(membership) => {
+                    let ended = self.serve(&membership, &mut process, stop).await;
+                    if self.readiness.is_ready() {
+                        backoff.reset();
+                    }
+                    self.readiness.set(false);
+                    let lease = membership.stop().await;
+                    process.fleet.pause().await;
+                    // Nothing more is sent, so the others need not wait for the Lease to expire.
+                    let Err(error) = ended else {
+                        membership.leave(&lease).await;
+                        return Ok(());
+                    };
+                    error
+                }
+                Err(error) => error.context("can't write this replica's Lease"),
+            };
+            if error.is::<EngineEnded>() {
+                return Err(error);
+            }
+            tracing::warn!(error = format!("{error:#}"), "not syncing");
+            stop.run_until_cancelled(backoff.wait()).await;
+        }
+        Ok(())
+    }
+
+    async fn join(&self, process: &Process) -> anyhow::Result<Membership> {
         // Renewals have their own connection, so that they never wait behind a large list.
-        let Some(membership) = stop.run_until_cancelled(Membership::join(self.connect(&fence)?, self, &fence)).await
-        else {
-            return Ok(());
-        };
-        let membership = Arc::new(membership.context("can't write this replica's Lease")?);
-        let ended = tokio::select! {
-            lapse = membership.renew() => Err(lapse),
-            failed = self.sync(&fence, &membership) => failed,
-            () = self.hand_over_on(stop, &membership) => Ok(()),
-        };
-        self.readiness.set(false);
-        fence.close();
-        // Nothing more is sent, so the others need not wait for the Lease to expire.
-        membership.leave(&self.connect(&Fence::new())?).await;
-        ended
+        let client = (self.connect)(&self.config, None)?;
+        // One that comes back says at once that it can serve, or the first to return would take every tenant.
+        let address = process.identity.as_ref().map(|_| self.address);
+        Membership::join(client, &self.engine.platform.namespace, &self.name, address, process.peers.clone()).await
+    }
+
+    /// Returns when it is told to stop, or fails when its Lease lapses.
+    async fn serve(
+        &self,
+        membership: &Membership,
+        process: &mut Process,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        tokio::select! {
+            biased;
+            lost = membership.keep() => Err(lost).context("this replica has lost its Lease"),
+            () = self.hand_over_on(stop, membership) => Ok(()),
+            failed = self.sync(membership, process) => failed.map(|never| match never {}),
+        }
     }
 
     /// Gives the tenants up, and passes their calls on until no Service leads here any more.
     async fn hand_over_on(&self, stop: &CancellationToken, membership: &Membership) {
         stop.cancelled().await;
-        if self.readiness.is_ready() && membership.others().iter().any(|other| other.address.is_some()) {
-            let withdrawal = tokio::time::timeout(HAND_OVER, membership.announce(None));
-            let _ = tokio::join!(withdrawal, tokio::time::sleep(HAND_OVER));
+        if self.readiness.is_ready() && membership.peers.others().iter().any(|other| other.address.is_some()) {
+            let _ = tokio::join!(timeout(HAND_OVER, membership.announce(None)), sleep(HAND_OVER));
         }
     }
 
-    fn connect(&self, fence: &Fence) -> anyhow::Result<Api> {
-        Api::connect(&self.config, fence.clone(), self.metrics.writes(Side::Super))
-    }
-
-    async fn sync(&self, fence: &Fence, membership: &Arc<Membership>) -> anyhow::Result<()> {
-        let api = self.connect(fence)?;
-        let identity = Identity::load(&api, &self.namespace).await?;
-        let shared = Shared::new(api, fence.clone(), identity, &self.namespace, &self.settings, &self.metrics);
-        let watched = || shared.kinds().filter(|kind| kind.handler().super_filter.is_some());
-        let listing = watched().map(|kind| {
-            let shared = shared.clone();
-            async move {
-                let mut reflector = reflector(&shared, kind, 0);
-                let listing =
-                    reflector.list().await.with_context(|| format!("can't list {}", kind.resource().plural))?;
-                reflector.accept(listing);
-                anyhow::Ok(reflector.version())
+    async fn sync(&self, membership: &Membership, process: &mut Process) -> anyhow::Result<Infallible> {
+        let (platform, fence) = (&self.engine.platform, Fence::new(membership.valid_until()));
+        platform.super_cluster.api.set_client((self.connect)(&self.config, Some(fence.clone()))?);
+        let identity = match process.identity.clone() {
+            Some(identity) => identity,
+            None => {
+                let identity = self.start(membership, process).await?;
+                process.identity = Some(identity.clone());
+                membership.announce(Some(self.address)).await?;
+                identity
             }
-        });
-        let versions = try_join_all(listing).await?;
-
-        let mut tasks = JoinSet::new();
-        for (kind, version) in watched().zip(versions) {
-            tasks.spawn(keep_current(shared.clone(), kind, version));
-        }
-        tasks.spawn(surveyor::start(shared.clone()).await.context("can't list ServiceCIDRs")?);
-        tasks.spawn(event::follow(shared.clone()));
-        tasks.spawn(scan::run(shared.clone()));
-        let dispatcher = shared.clone();
-        tasks.spawn(async move { dispatcher.workers.run(dispatcher.settings.workers.get()).await });
-
-        membership.announce(Some(self.address)).await?;
+        };
         self.readiness.set(true);
-        tracing::info!(replica = membership.identity(), "ready for tenants");
+        tracing::info!(replica = membership.identity, "ready for tenants");
+        let (engine, connect, news) = (self.engine.clone(), self.connect.clone(), watched::news(platform));
+        let means = Means { engine, identity, connect, fence, turns: Semaphore::new(TENANTS_CONNECTING_AT_ONCE), news };
         tokio::select! {
-            () = Fleet::new(shared.clone(), membership).run() => {}
-            () = server::serve(&self.listener, &shared, membership) => {}
-            _ = tasks.join_next() => {}
+            never = process.fleet.run(membership, Arc::new(means)) => match never {},
+            _ = process.tasks.join_next() => bail!(EngineEnded),
         }
-        anyhow::bail!("a task of the engine has ended")
+    }
+
+    /// Lists the super cluster, and starts what runs for the life of the process.
+    async fn start(&self, membership: &Membership, process: &mut Process) -> anyhow::Result<Arc<Identity>> {
+        let (engine, cluster) = (self.engine.clone(), &self.engine.platform.super_cluster);
+        let identity = Arc::new(Identity::load(&cluster.api, &engine.platform.namespace).await?);
+        let mut watches = engine.watches(Side::Super);
+        let namespaces: Vec<_> = watches.extract_if(.., |watch| watch.kind == NAMESPACE).collect();
+        cluster.list_where_needed(&namespaces, trusted).await?;
+        // What will be the other replicas' is never held here, not even for a moment.
+        let members = membership.look_around().await?;
+        for namespace in cluster.all(NAMESPACE) {
+            let elsewhere =
+                |(uid, _): &(&str, _)| assignment::preferred(&members, uid).is_some_and(|it| it.name != self.name);
+            ownership::tenant_of(&namespace).filter(elsewhere).iter().for_each(|(uid, _)| engine.set_aside(uid));
+        }
+        cluster.list_where_needed(&watches, trusted).await?;
+
+        process.tasks.spawn(surveyor::start(engine.platform.clone()).await.context("can't list ServiceCIDRs")?);
+        process.tasks.spawn(port::serve(
+            self.listener.clone(),
+            engine.clone(),
+            identity.clone(),
+            process.peers.clone(),
+        ));
+        process.tasks.spawn(async move {
+            let watching = engine.follow_kinds(&engine.platform.super_cluster, |watch| keep_current(&engine, watch));
+            tokio::join!(engine.run(), watching);
+        });
+        Ok(identity)
     }
 }
 
-fn reflector(shared: &Shared, kind: Kind, version: u64) -> Reflector<'_> {
-    let namespace = if kind == Kind::Lease { &shared.namespace } else { "" };
-    let filter = kind.handler().super_filter.unwrap_or_default();
-    Reflector::new(&shared.cluster, kind, namespace, filter).resuming_at(version)
+/// The super cluster's lists need no proof.
+async fn trusted() -> Result<(), String> {
+    Ok(())
 }
 
-async fn keep_current(shared: Arc<Shared>, kind: Kind, version: u64) {
-    let mut reflector = reflector(&shared, kind, version);
+async fn keep_current(engine: &Engine, watch: Watch) {
+    let mut backoff = RETRY;
     loop {
-        let mut error = reflector.follow().await;
-        while error.needs_new_list() {
-            match reflector.list().await {
-                Ok(listing) => {
-                    reflector.accept(listing);
-                    break;
-                }
-                Err(ReflectorError::Api(cause)) => tracing::warn!(?kind, %cause, "can't list in the super cluster"),
-                Err(other) => error = other,
-            }
-            tokio::time::sleep(RETRY_PAUSE).await;
+        let started = Instant::now();
+        match engine.platform.super_cluster.follow(&watch, trusted).await {
+            error @ WatchError::Api { verb: "watch", .. } => tracing::debug!(%error, "in the super cluster"),
+            error => tracing::warn!(%error, "in the super cluster"),
         }
-        tracing::debug!(?kind, %error, "a watch of the super cluster has ended");
+        if started.elapsed() > LONGEST_PAUSE {
+            backoff.reset();
+        }
+        backoff.wait().await;
     }
 }

@@ -35,7 +35,7 @@ pub const TENANT: &str = "tenancy.x-k8s.io/tenant";
 pub const USAGE: &str = "tenancy.x-k8s.io/usage";
 /// Annotation on the syncer's Lease for a tenant: why the tenant is not being synced. Absent while it is.
 pub const SYNC_ERROR: &str = "tenancy.x-k8s.io/sync-error";
-/// Annotation on namespaces and claims: `status.restoreCount` when the tenant last had the original. Absent for 0.
+/// Annotation that earlier releases put on namespaces and claims. Nothing reads it.
 pub const RESTORE_COUNT: &str = "tenancy.x-k8s.io/restore-count";
 /// Label on a VirtualCluster: `true` asks for its ClusterVersion as that is now. The manager then removes the label.
 pub const READY_FOR_UPGRADE: &str = "tenancy.x-k8s.io/ready-for-upgrade";
@@ -43,6 +43,10 @@ pub const READY_FOR_UPGRADE: &str = "tenancy.x-k8s.io/ready-for-upgrade";
 pub const REQUEST: &str = "tenancy.x-k8s.io/request";
 /// Annotation, `true` on the namespaces of a tenant that has no network boundary, so that no start gate waits for one.
 pub const UNISOLATED: &str = "tenancy.x-k8s.io/unisolated";
+/// Label on the Lease of each replica of the syncer.
+pub const SYNCER_REPLICA: &str = "tenancy.x-k8s.io/syncer";
+/// Label, `true` on a controller-manager's pod that takes no node for dead, so that nobody need renew nodes' Leases.
+pub const TRUSTS_NODES: &str = "tenancy.x-k8s.io/trusts-nodes";
 /// Label on a control plane's pods: the name of their StatefulSet.
 pub const COMPONENT: &str = "tenancy.x-k8s.io/component";
 /// Kubernetes' label for the program that made an object.

@@ -141,6 +141,16 @@ spec:
             labels: {component-name: apiserver}
           spec:
             {{- include "vc.controlPlanePod" (list . "apiserver" $ha) | nindent 12 }}
+            {{- if ne (include "vc.firewall" $ | fromJson).mode "off" }}
+            # A tenant can make its apiserver call any address, so it must not run without its firewall.
+            initContainers:
+              - name: kata-routes-gate
+                image: {{ $.Values.syncer.helperImage | default (include "vc.imageName" $) | quote }}
+                imagePullPolicy: IfNotPresent
+                command: [kata-routes, gate, --wait-for=firewall]
+                resources: {{ toJson .apiServer.resources }}
+                securityContext: {{ include "vc.restricted" . | fromYaml | toJson }}
+            {{- end }}
             containers:
               - name: apiserver
                 image: {{ .apiServer.image | quote }}

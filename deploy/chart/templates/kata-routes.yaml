@@ -78,8 +78,10 @@ spec:
             {{- with .iptablesRuntimeClasses }}
             - --iptables-runtime-classes={{ join "," . }}
             {{- end }}
-            {{- with join "," .serviceCIDRs | default $.Values.manager.serviceCidr }}
-            - --service-cidrs={{ . }}
+            {{- if .serviceCIDRs }}
+            - --service-cidrs={{ join "," .serviceCIDRs }}
+            {{- else if $.Values.manager.serviceCidr }}
+            - --more-service-cidrs={{ $.Values.manager.serviceCidr }}
             {{- end }}
             - --cri-socket=/run/cri/{{ base .criSocket }}
             - --scan-interval={{ .scanInterval }}

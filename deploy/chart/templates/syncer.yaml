@@ -1,7 +1,7 @@
 {{- $syncer := .Values.syncer }}
 {{- $settings := pick $syncer "workers" "scanSeconds" "ingress" "nodeLabels" "dns" "policy" "tenants" }}
 {{- $_ := set $settings "image" ($syncer.helperImage | default (include "vc.imageName" .)) }}
-{{- if eq (include "vc.firewall" . | fromJson).mode "enforce" }}
+{{- if ne (include "vc.firewall" . | fromJson).mode "off" }}
 {{- $_ := set $settings "firewallGate" true }}
 {{- end }}
 {{- $_ := set $settings "gatedRuntimeClasses" (ternary .Values.kataRoutes.runtimeClasses list .Values.kataRoutes.enabled) }}

@@ -1,86 +1,87 @@
 //! An apiserver together with the caches of it. Writes go through here, so that the caches show them at once.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use http::Method;
 use serde_json::Value;
+use syncer_translate::Key;
+use syncer_translate::json::{Json, fingerprint};
 
-use super::store::{Store, Transition};
-use super::{Entry, Tag};
-use crate::api::{Api, ApiError, Deletion, Key, found};
-use crate::json::{Json, fingerprint};
-use crate::kinds::Kind;
-use crate::lock;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Tenant,
-    Super,
-}
-
-/// What an update addresses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    Main,
-    Status,
-    Resize,
-    EphemeralContainers,
-}
-
-pub struct Change {
-    pub side: Side,
-    pub kind: Kind,
-    pub old: Option<Arc<Entry>>,
-    pub new: Option<Arc<Entry>>,
-}
-
-impl Change {
-    /// The object before and after, where it existed.
-    pub fn states(&self) -> impl Iterator<Item = &Arc<Entry>> {
-        self.new.iter().chain(&self.old)
-    }
-
-    /// Whether the object came, went or was replaced.
-    pub fn is_arrival_or_departure(&self) -> bool {
-        self.old.as_ref().map(|old| &old.uid) != self.new.as_ref().map(|new| &new.uid)
-    }
-
-    /// The tags that the object gained or lost.
-    pub fn changed_tags(&self) -> impl Iterator<Item = &Tag> {
-        let has = |entry: &Option<Arc<Entry>>, tag| entry.as_ref().is_some_and(|entry| entry.tags.contains(tag));
-        self.states().flat_map(|entry| &entry.tags).filter(move |tag| has(&self.old, tag) != has(&self.new, tag))
-    }
-}
+use crate::api::{Api, ApiError, Deletion, found};
+use crate::change::Change;
+use crate::entry::{Entry, Part};
+use crate::kind::{Kind, Side, Watch};
+use crate::lock::lock;
+use crate::store::{Item, Store, Transition};
+use crate::tag::Tag;
 
 pub struct Cluster {
     pub api: Api,
     pub side: Side,
     /// The most that the stores, and the lists on their way into them, may hold.
-    pub(super) byte_limit: usize,
-    pub(super) listed_bytes: AtomicUsize,
-    stores: [Mutex<Store>; Kind::ALL.len()],
-    on_change: Box<dyn Fn(Change) + Send + Sync>,
+    pub(crate) byte_limit: AtomicUsize,
+    pub(crate) listed_bytes: AtomicUsize,
+    pub(crate) state: Mutex<State>,
+    pub(crate) on_change: Box<dyn Fn(Change) + Send + Sync>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    /// Of the kinds that have been listed.
+    pub caches: HashMap<Kind, Cache>,
+    /// The namespaces of which only stubs are kept.
+    pub aside: HashSet<String>,
+    /// The latest version that the apiserver has called its present one.
+    pub present: u64,
+    /// The latest deletion that a watch has shown.
+    pub last_deleted: Option<(Kind, Arc<Entry>)>,
+}
+
+pub(crate) struct Cache {
+    pub watch: Watch,
+    pub store: Store,
+    /// Whether a watch can go on from the store's version.
+    pub can_resume: bool,
+}
+
+impl State {
+    pub fn item(&self, entry: Arc<Entry>) -> Item {
+        if self.aside.contains(entry.key.namespace()) { Item::stub_of(&entry) } else { Item::Whole(entry) }
+    }
+
+    pub fn store(&mut self, kind: Kind) -> Option<&mut Store> {
+        self.caches.get_mut(&kind).map(|cache| &mut cache.store)
+    }
 }
 
 impl Cluster {
-    pub fn new(api: Api, side: Side, byte_limit: usize, on_change: impl Fn(Change) + Send + Sync + 'static) -> Self {
-        Self {
-            api,
-            side,
-            byte_limit,
-            listed_bytes: AtomicUsize::new(0),
-            stores: std::array::from_fn(|_| Mutex::default()),
-            on_change: Box::new(on_change),
-        }
+    pub fn new(api: Api, side: Side, on_change: impl Fn(Change) + Send + Sync + 'static) -> Self {
+        let (byte_limit, listed_bytes) = (usize::MAX.into(), 0.into());
+        Self { api, side, byte_limit, listed_bytes, state: Mutex::default(), on_change: Box::new(on_change) }
+    }
+
+    pub fn set_byte_limit(&self, limit: usize) {
+        self.byte_limit.store(limit, Relaxed);
+    }
+
+    /// Until it has been, an object's absence from the cache means nothing.
+    pub fn is_listed(&self, kind: Kind) -> bool {
+        lock(&self.state).caches.contains_key(&kind)
+    }
+
+    /// Forgets every other kind.
+    pub fn retain(&self, watches: &[Watch]) {
+        lock(&self.state).caches.retain(|_, cache| watches.contains(&cache.watch));
     }
 
     pub fn cached(&self, kind: Kind, key: &Key) -> Option<Arc<Entry>> {
-        self.store(kind).get(key)
+        self.read(kind, |store| store.get(key))
     }
 
     pub fn all(&self, kind: Kind) -> Vec<Arc<Entry>> {
-        self.store(kind).all()
+        self.read(kind, Store::all)
     }
 
     pub fn in_namespace(&self, kind: Kind, namespace: &str) -> Vec<Arc<Entry>> {
@@ -88,22 +89,30 @@ impl Cluster {
     }
 
     pub fn starting_with(&self, kind: Kind, prefix: &Key) -> Vec<Arc<Entry>> {
-        self.store(kind).starting_with(prefix)
+        self.read(kind, |store| store.starting_with(prefix))
     }
 
     pub fn has(&self, kind: Kind, tag: &Tag) -> bool {
-        self.store(kind).has(tag)
+        self.read(kind, |store| store.tagged_from(tag).next().is_some_and(|(found, _)| found == tag))
     }
 
-    /// Fails if the stores, with this many bytes more, would be over the limit.
-    pub(super) fn has_room_for(&self, more: usize) -> Result<(), ApiError> {
-        let held = || self.stores.iter().map(|store| lock(store).bytes()).sum::<usize>();
-        if self.byte_limit == usize::MAX || held() + more <= self.byte_limit { Ok(()) } else { Err(ApiError::TooLarge) }
+    /// The objects that have this tag.
+    pub fn tagged(&self, kind: Kind, tag: &Tag) -> Vec<Key> {
+        self.read(kind, |store| {
+            store.tagged_from(tag).take_while(|(found, _)| found == tag).map(|(_, key)| key.clone()).collect()
+        })
+    }
+
+    /// The tags whose key starts with that of this one, each with an object that has it.
+    pub fn tags_starting_with(&self, kind: Kind, prefix: &Tag) -> Vec<(Tag, Key)> {
+        self.read(kind, |store| {
+            store.tagged_from(prefix).take_while(|(it, _)| it.starts_with(prefix)).cloned().collect()
+        })
     }
 
     /// Asks the apiserver, and leaves the cache alone.
     pub async fn live(&self, kind: Kind, key: &Key) -> Result<Option<Arc<Entry>>, ApiError> {
-        let body = found(self.api.get_bytes(&kind.resource().path(key)).await)?;
+        let body = found(self.api.read(kind.resource(), &kind.resource().path(key)).await)?;
         body.map(|body| Entry::from_json(kind, self.side, &body).map(Arc::new)).transpose()
     }
 
@@ -169,19 +178,32 @@ impl Cluster {
             return Err(ApiError::Garbled(format!("it is about another {}", kind.resource().kind)));
         }
         self.has_room_for(entry.footprint())?;
-        self.change(kind, |store| store.answered(entry.clone()));
-        // The watch may have been first, and notes have to go onto the entry that stays.
+        self.change(kind, false, |state| {
+            let item = state.item(entry.clone());
+            state.store(kind)?.answered(item)
+        });
+        // The watch may have been first, and marks have to go onto the entry that stays.
         Ok(self.cached(kind, &entry.key).filter(|cached| cached.version == entry.version).unwrap_or(entry))
     }
 
-    pub(super) fn change<T: IntoIterator<Item = Transition>>(&self, kind: Kind, edit: impl FnOnce(&mut Store) -> T) {
-        let transitions = edit(&mut self.store(kind));
+    /// Fails if the stores, with this many bytes more, would be over the limit.
+    pub(crate) fn has_room_for(&self, more: usize) -> Result<(), ApiError> {
+        let held = || lock(&self.state).caches.values().map(|cache| cache.store.bytes()).sum::<usize>();
+        let limit = self.byte_limit.load(Relaxed);
+        if limit == usize::MAX || held() + more <= limit { Ok(()) } else { Err(ApiError::TooLarge) }
+    }
+
+    pub(crate) fn change<T>(&self, kind: Kind, is_from_list: bool, edit: impl FnOnce(&mut State) -> T)
+    where
+        T: IntoIterator<Item = Transition>,
+    {
+        let transitions = edit(&mut lock(&self.state));
         for (old, new) in transitions {
-            (self.on_change)(Change { side: self.side, kind, old, new });
+            (self.on_change)(Change { side: self.side, kind, old, new, is_from_list });
         }
     }
 
-    fn store(&self, kind: Kind) -> MutexGuard<'_, Store> {
-        lock(&self.stores[kind as usize])
+    pub(crate) fn read<T: Default>(&self, kind: Kind, read: impl FnOnce(&Store) -> T) -> T {
+        lock(&self.state).store(kind).map(|store| read(store)).unwrap_or_default()
     }
 }

@@ -1,6 +1,5 @@
-//! One cached object: its JSON text, and the few facts that are needed without parsing it.
+//! One cached object: its JSON text, compressed, and the few facts that are needed without parsing it.
 
-use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ring::digest::{SHA256, digest};
@@ -8,13 +7,21 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
-use vc_tenancy::Owner;
+use syncer_translate::Key;
+use syncer_translate::json::Json;
 
-use super::{Part, Side};
-use crate::api::{ApiError, Fields, Key, is_segment};
-use crate::json::Json;
-use crate::kinds::Kind;
-use crate::policy::ranges::Block;
+use crate::api::{ApiError, Fields, field, is_segment};
+use crate::kind::{Keep, Kind, Side};
+use crate::tag::Tag;
+
+/// What an update addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Main,
+    Status,
+    Resize,
+    EphemeralContainers,
+}
 
 pub struct Entry {
     pub key: Key,
@@ -23,46 +30,13 @@ pub struct Entry {
     pub deleting: bool,
     /// The UID of the object that this one copies.
     pub origin: Option<Box<str>>,
-    /// For a namespace of the super cluster: whose it is.
-    pub owner: Option<Box<Owner>>,
     pub tags: Box<[Tag]>,
     /// The size of the object without its status, which is what counts against the quota.
     pub size: usize,
-    json: Box<[u8]>,
+    compressed: Box<[u8]>,
+    json_length: usize,
     written: [AtomicU64; 2],
     checked_against: AtomicU64,
-}
-
-/// Something that objects have in common, and that a store counts.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Tag {
-    UsesSecret(Key),
-    /// A pod's cluster key, empty within a tenant, and its node.
-    OnNode(Key),
-    /// A running pod's cluster key, and one of its addresses.
-    HasAddress(Key),
-    /// One that a node or a running pod has, or that a hand-written endpoint names.
-    Address(IpAddr),
-    /// A node's range for pods, or a block of a policy that may hold the addresses of pods.
-    Block(Box<Block>),
-    /// The claim that a volume is bound to.
-    BoundTo(Key),
-}
-
-impl Tag {
-    pub fn address(text: &Value) -> Option<Self> {
-        text.text().parse().ok().map(|address: IpAddr| Self::Address(address.to_canonical()))
-    }
-}
-
-/// How much of an object is cached.
-#[derive(Clone, Copy)]
-pub enum Keep {
-    Whole,
-    /// Its metadata, and a `digest` of these fields in place of the rest.
-    DigestOf(&'static [&'static str]),
-    /// What this function leaves of it.
-    Trimmed(fn(&mut Value)),
 }
 
 #[derive(Deserialize)]
@@ -77,53 +51,77 @@ impl Entry {
     }
 
     pub fn new(kind: Kind, side: Side, fields: Fields<'_>) -> Result<Self, ApiError> {
-        let handler = kind.handler();
         let mut metadata: Fields = serde_json::from_str(fields.get("metadata").map_or("{}", |raw| raw.get()))?;
         metadata.remove("managedFields");
         let text = |name| field::<String>(&metadata, name).unwrap_or_default();
         let (namespace, name) = (text("namespace"), text("name"));
         if !is_segment(&name) || !(namespace.is_empty() || is_segment(&namespace)) {
-            return Err(ApiError::Garbled(format!("a {} has no valid name", handler.resource.kind)));
+            return Err(ApiError::Garbled(format!("a {} has no valid name", kind.resource.kind)));
         }
 
+        let version = metadata.get("resourceVersion").map_or(Some(0), |_| text("resourceVersion").parse().ok());
         let slim_metadata = to_raw_value(&metadata)?;
         let mut kept: Fields = fields;
         kept.insert("metadata", &slim_metadata);
         // List items lack these two, and equal objects have to look equal.
         kept.retain(|name, _| !matches!(*name, "apiVersion" | "kind"));
-        let is_super_namespace = kind == Kind::Namespace && side == Side::Super;
-        let annotations = is_super_namespace.then(|| field(&metadata, "annotations")).flatten();
+        let json = compact(kind.keep, side, &kept)?;
         Ok(Self {
             key: Key::new(&namespace, &name),
             uid: text("uid").into(),
-            version: text("resourceVersion").parse().unwrap_or_default(),
+            version: version.ok_or_else(|| ApiError::Garbled("a resourceVersion is not a number".into()))?,
             deleting: metadata.contains_key("deletionTimestamp"),
             origin: field::<Origin>(&metadata, "annotations").and_then(|origin| origin.uid),
-            owner: annotations.and_then(|annotations| Owner::from_annotations(&annotations)).map(Box::new),
-            tags: (handler.tags)(side, &namespace, &kept).into(),
+            tags: (kind.tags)(side, &namespace, &kept).into(),
             size: kept.iter().filter(|(name, _)| **name != "status").map(|(_, raw)| raw.get().len()).sum(),
-            json: compact(handler.keep, &kept)?,
+            compressed: lz4_flex::block::compress(&json).as_slice().into(),
+            json_length: json.len(),
             written: Default::default(),
             checked_against: AtomicU64::default(),
         })
     }
 
+    /// One that stands for an object of which nothing else is known.
+    pub(crate) fn of_tags(key: &Key, version: u64, tags: &[Tag]) -> Self {
+        Self {
+            key: key.clone(),
+            uid: Box::default(),
+            version,
+            deleting: false,
+            origin: None,
+            tags: tags.into(),
+            size: 0,
+            compressed: Box::default(),
+            json_length: 0,
+            written: Default::default(),
+            checked_against: AtomicU64::default(),
+        }
+    }
+
+    fn json(&self) -> Vec<u8> {
+        lz4_flex::block::decompress(&self.compressed, self.json_length).unwrap_or_default()
+    }
+
     pub fn value(&self) -> Value {
-        serde_json::from_slice(&self.json).unwrap_or_default()
+        self.parse().unwrap_or_default()
+    }
+
+    pub(crate) fn has_content_of(&self, other: &Self) -> bool {
+        (&self.uid, &self.compressed, &self.tags) == (&other.uid, &other.compressed, &other.tags)
     }
 
     /// Whether the JSON text has this in it, which is much quicker to ask than a field.
     pub fn mentions(&self, text: &str) -> bool {
-        memchr::memmem::find(&self.json, text.as_bytes()).is_some()
+        memchr::memmem::find(&self.json(), text.as_bytes()).is_some()
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
-        serde_json::from_slice(&self.json)
+        serde_json::from_slice(&self.json())
     }
 
-    /// The memory that this entry takes, roughly.
+    /// The most memory that this entry takes, roughly. It does not depend on how well the text compresses.
     pub fn footprint(&self) -> usize {
-        self.json.len() + self.tags.len() * 100 + 300
+        self.json_length + self.tags.len() * 100 + 300
     }
 
     pub fn is_copy_of(&self, original: &Entry) -> bool {
@@ -154,25 +152,20 @@ fn check_mark(copy: Option<&Entry>) -> u64 {
     copy.map_or(u64::MAX, |copy| copy.version)
 }
 
-/// One top-level field, if it is there and has this type.
-pub fn field<'a, T: Deserialize<'a>>(fields: &Fields<'a>, name: &str) -> Option<T> {
-    serde_json::from_str(fields.get(name)?.get()).ok()
-}
-
 pub fn content_digest(object: &Value, fields: &[&str]) -> String {
     let content: Value = fields.iter().map(|name| object[name].clone()).collect();
     hex::encode(digest(&SHA256, content.to_string().as_bytes()))
 }
 
-fn compact(keep: Keep, fields: &Fields<'_>) -> serde_json::Result<Box<[u8]>> {
+fn compact(keep: Keep, side: Side, fields: &Fields<'_>) -> serde_json::Result<Vec<u8>> {
     let mut whole =
         Vec::with_capacity(fields.iter().map(|(name, raw)| name.len() + raw.get().len() + 4).sum::<usize>() + 1);
     serde_json::to_writer(&mut whole, fields)?;
     let reduced = match keep {
-        Keep::Whole => return Ok(whole.into()),
+        Keep::Whole | Keep::Nothing => return Ok(whole),
         Keep::Trimmed(trim) => {
             let mut object = serde_json::from_slice(&whole)?;
-            trim(&mut object);
+            trim(side, &mut object);
             object
         }
         Keep::DigestOf(content) => {
@@ -186,7 +179,7 @@ fn compact(keep: Keep, fields: &Fields<'_>) -> serde_json::Result<Box<[u8]>> {
             serde_json::json!({"metadata": metadata, "digest": digest})
         }
     };
-    Ok(serde_json::to_vec(&reduced)?.into())
+    serde_json::to_vec(&reduced)
 }
 
 #[cfg(test)]
@@ -194,20 +187,28 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::entry;
+    use crate::api::Resource;
+    use crate::kind::Definition;
+
+    static POD: Kind = Kind(&Definition::of(Resource::new("v1", "Pod", "pods")));
+    static SECRET: Kind = Kind(&Definition {
+        keep: Keep::DigestOf(&["data"]),
+        ..Definition::of(Resource::new("v1", "Secret", "secrets"))
+    });
+
+    fn entry(kind: Kind, object: &Value) -> Entry {
+        Entry::from_json(kind, Side::Tenant, object.to_string().as_bytes()).unwrap()
+    }
 
     #[test]
     fn unknown_fields_stay_and_managed_fields_go() {
         let pod = json!({"metadata": {"name": "a", "managedFields": [{}], "new": 1}, "spec": {"future": [1.5]}});
-        assert_eq!(
-            entry(Kind::Pod, &pod).value(),
-            json!({"metadata": {"name": "a", "new": 1}, "spec": {"future": [1.5]}})
-        );
+        assert_eq!(entry(POD, &pod).value(), json!({"metadata": {"name": "a", "new": 1}, "spec": {"future": [1.5]}}));
     }
 
     #[test]
     fn a_secret_is_cached_without_its_content() {
-        let secret = |data: &str| entry(Kind::Secret, &json!({"metadata": {"name": "a"}, "data": {"key": data}}));
+        let secret = |data: &str| entry(SECRET, &json!({"metadata": {"name": "a"}, "data": {"key": data}}));
         let large = secret(&"x".repeat(100_000));
         assert!(large.footprint() < 1000 && large.size > 100_000);
         assert_ne!(large.value()["digest"], secret("y").value()["digest"]);
@@ -217,7 +218,7 @@ mod tests {
     fn names_that_are_no_path_segment_are_refused() {
         for metadata in [json!({"name": ".."}), json!({"name": "a", "namespace": "b/c"}), json!({})] {
             let json = json!({"metadata": metadata}).to_string();
-            assert!(Entry::from_json(Kind::Pod, Side::Tenant, json.as_bytes()).is_err(), "{json}");
+            assert!(Entry::from_json(POD, Side::Tenant, json.as_bytes()).is_err(), "{json}");
         }
     }
 }

@@ -1,74 +1,97 @@
-//! One tenant while this replica syncs it, and the mapping between its objects and their copies.
+//! All that a handler can reach: both sides' caches, the queue, the quota and its own state.
 
-mod kubeconfig;
-mod profile;
-mod session;
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use syncer_cache::{Cluster, Entry, Kind, lock};
+use syncer_translate::policy::quota::Ledger;
+use syncer_translate::settings::Settings;
+use syncer_translate::{Key, Profile};
+use tokio::time::Instant;
 
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use crate::metrics::Metrics;
+use crate::outcome::{Next, Outcome, Problem};
+use crate::ownership::{self, NAMESPACE};
+use crate::queue::{Cause, LaneId, Request, Urgency};
+use crate::slots::Slots;
+use crate::workers::{Job, Workers};
 
-pub use self::profile::Profile;
-pub use self::session::Session;
-use crate::api::{Api, Key};
-use crate::cache::{Cluster, Entry, Side};
-use crate::engine::{Job, Problem, routing};
-use crate::kinds::{Kind, Notes, network};
-use crate::lock;
-use crate::policy::quota::Ledger;
-use crate::server::Endpoint;
-use crate::shared::Shared;
+pub type Handler = crate::handler::Handler<Context, Platform>;
+pub type Interest = crate::handler::Interest<Context, Platform>;
+pub type Registry = crate::registry::Registry<Context, Platform>;
 
-/// A super namespace starts with its cluster key, or with this much of it if the name had to be shortened.
-const UNSHORTENED: usize = 57;
-
-pub struct Tenant {
-    pub lane: u64,
-    pub profile: Profile,
-    pub cluster: Cluster,
-    pub shared: Arc<Shared>,
-    pub notes: Notes,
-    pub endpoint: Endpoint,
-    ledger: Mutex<Ledger>,
-    set_up: AtomicBool,
-    /// Asks tasks to finish what they are doing, shortly before they are ended.
-    pub closing: CancellationToken,
-    ended: CancellationToken,
-    tasks: TaskTracker,
+/// What all tenants of a replica share. It lives as long as the process.
+pub struct Platform {
+    pub super_cluster: Arc<Cluster>,
+    pub settings: Arc<Settings>,
+    /// The namespace that VirtualCluster is installed in.
+    pub namespace: String,
+    pub metrics: Metrics,
+    pub registry: Registry,
+    pub(crate) workers: Arc<Workers>,
+    /// Those that this replica holds, connected or not, by UID.
+    pub(crate) tenants: Mutex<HashMap<String, Arc<Context>>>,
+    pub(crate) state: Slots,
 }
 
-impl Tenant {
-    fn new(shared: &Arc<Shared>, profile: Profile, api: Api) -> Arc<Self> {
-        static LANES: AtomicU64 = AtomicU64::new(0);
-        Arc::new_cyclic(|this: &Weak<Self>| {
-            let this = this.clone();
-            let on_change = move |change| this.upgrade().iter().for_each(|this| routing::tenant_changed(this, &change));
-            Self {
-                lane: LANES.fetch_add(1, Relaxed),
-                ledger: Mutex::new(Ledger::new(profile.quota)),
-                cluster: Cluster::new(api, Side::Tenant, profile.policy.cache_bytes.whole(), on_change),
-                profile,
+/// One tenant under one profile. A new profile makes a new context, which shares all else with this one.
+pub struct Context {
+    pub profile: Profile,
+    pub cluster: Arc<Cluster>,
+    pub super_cluster: Arc<Cluster>,
+    pub platform: Arc<Platform>,
+    pub(crate) held: Arc<Held>,
+}
 
-                shared: shared.clone(),
-                notes: Notes::default(),
-                endpoint: Endpoint::default(),
-                set_up: AtomicBool::new(false),
-                closing: CancellationToken::new(),
-                ended: CancellationToken::new(),
-                tasks: TaskTracker::new(),
-            }
-        })
+/// What lives for as long as this replica holds a tenant, beside its caches.
+pub(crate) struct Held {
+    pub lane: LaneId,
+    pub ledger: Mutex<Ledger<(Kind, Key)>>,
+    pub state: Slots,
+}
+
+impl Platform {
+    /// The one value of this type in the process.
+    pub fn state<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        self.state.get()
     }
 
-    /// Runs a task that ends with the session.
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.ended.clone().run_until_cancelled_owned(task));
+    pub fn tenant(&self, vc_uid: &str) -> Option<Arc<Context>> {
+        lock(&self.tenants).get(vc_uid).cloned()
+    }
+
+    pub fn tenants(&self) -> Vec<Arc<Context>> {
+        lock(&self.tenants).values().cloned().collect()
+    }
+
+    /// The tenant that a super namespace belongs to, if this replica holds it, and its name for that namespace.
+    pub fn tenant_of(&self, super_namespace: &str) -> Option<(Arc<Context>, String)> {
+        let namespace = self.super_cluster.cached(NAMESPACE, &Key::global(super_namespace))?;
+        let (vc_uid, name) = ownership::tenant_of(&namespace)?;
+        Some((self.tenant(vc_uid)?, name.to_owned()))
+    }
+
+    /// The same for a namespace that holds a control plane.
+    pub fn tenant_rooted_in(&self, super_namespace: &str) -> Option<Arc<Context>> {
+        self.tenant(ownership::root_of(&*self.super_cluster.cached(NAMESPACE, &Key::global(super_namespace))?)?)
+    }
+}
+
+impl Context {
+    /// This tenant's one value of this type.
+    pub fn state<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        self.held.state.get()
+    }
+
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger<(Kind, Key)>> {
+        lock(&self.held.ledger)
     }
 
     pub fn enqueue(&self, kind: Kind, key: Key) {
-        self.shared.workers.push(self, Job { kind, key });
+        if let Some(handler) = self.platform.registry.get(kind) {
+            self.push(Job { kind, key }, handler.urgency, Cause::Other);
+        }
     }
 
     /// Queues the tenant's objects of a kind.
@@ -76,20 +99,36 @@ impl Tenant {
         self.cluster.all(kind).iter().for_each(|entry| self.enqueue(kind, entry.key.clone()));
     }
 
-    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        lock(&self.ledger)
+    pub(crate) fn push(&self, job: Job, urgency: Urgency, cause: Cause) {
+        let bytes = self.cluster.cached(job.kind, &job.key).map_or(0, |it| it.size.try_into().unwrap_or(u32::MAX));
+        self.platform.workers.edit(self.held.lane, |lane, now| lane.push(job, Request { urgency, cause, bytes }, now));
     }
 
-    pub fn is_set_up(&self) -> bool {
-        self.set_up.load(Relaxed)
+    /// Does another object's work within this job, for one that this one needs.
+    pub async fn reconcile(&self, kind: Kind, key: &Key) -> Outcome {
+        let Some(handler) = self.platform.registry.get(kind) else { return Ok(Next::Rest) };
+        (handler.reconcile)(self, kind, key).await
+    }
+
+    /// Counts what was written to the super cluster for this tenant.
+    pub fn spend(&self, bytes: usize) {
+        if bytes > 0 {
+            self.platform.workers.edit(self.held.lane, |lane, now| lane.budget.spend(bytes, now));
+        }
+    }
+
+    /// Fails while the tenant has written more than it may. Ask before a write that can wait.
+    pub fn check_budget(&self) -> Result<(), Problem> {
+        let until = self.platform.workers.read(self.held.lane, |lane| lane.budget.overdrawn_until(Instant::now()));
+        until.flatten().map_or(Ok(()), |_| Err(Problem::OverBudget))
     }
 
     /// Where the copy of an object belongs.
     pub fn target(&self, kind: Kind, key: &Key) -> Key {
-        match kind {
-            Kind::Namespace => Key::global(&self.profile.super_namespace(key.name())),
-            _ => Key::new(&self.profile.super_namespace(key.namespace()), &kind.copy_name(key.name())),
+        if kind == NAMESPACE {
+            return Key::global(&self.profile.super_namespace(key.name()));
         }
+        Key::new(&self.profile.super_namespace(key.namespace()), &kind.reserved.copy_name(key.name()))
     }
 
     pub fn copy_of(&self, kind: Kind, key: &Key) -> Option<Arc<Entry>> {
@@ -98,36 +137,35 @@ impl Tenant {
 
     /// What is at `target`, provided that its namespace is the one for `key` of this tenant.
     pub fn copy_at(&self, kind: Kind, key: &Key, target: &Key) -> Option<Arc<Entry>> {
-        let cached = |kind, key: &Key| self.shared.cluster.cached(kind, key);
-        if kind == Kind::Namespace {
-            return cached(kind, target).filter(|space| self.owns(space, key.name()));
+        let found = self.super_cluster.cached(kind, target)?;
+        if kind == NAMESPACE {
+            return self.owns(&found, key.name()).then_some(found);
         }
-        cached(Kind::Namespace, &Key::global(target.namespace())).filter(|space| self.owns(space, key.namespace()))?;
-        cached(kind, target)
+        let namespace = self.super_cluster.cached(NAMESPACE, &Key::global(target.namespace()))?;
+        self.owns(&namespace, key.namespace()).then_some(found)
     }
 
     pub fn owns(&self, super_namespace: &Entry, namespace: &str) -> bool {
-        super_namespace.owner.as_ref().is_some_and(|owner| owner.holds(&self.profile.uid, namespace))
+        ownership::tenant_of(super_namespace) == Some((&self.profile.uid, namespace))
     }
 
-    /// Each super namespace of this tenant, with the tenant's name for it.
-    pub fn super_namespaces(&self) -> Vec<(String, Arc<Entry>)> {
-        let key = &self.profile.cluster_key;
-        let prefix = Key::global(&key[..key.floor_char_boundary(UNSHORTENED)]);
-        let owned = self.shared.cluster.starting_with(Kind::Namespace, &prefix).into_iter().filter_map(|space| {
-            let owner = space.owner.as_ref().filter(|owner| owner.vc_uid == self.profile.uid)?;
-            Some((owner.tenant_namespace()?.to_owned(), space.clone()))
-        });
-        owned.collect()
+    /// The tenant's name for each of its namespaces, and the super cluster's.
+    pub fn super_namespaces(&self) -> Vec<(String, String)> {
+        ownership::namespaces_of(&self.super_cluster, &self.profile.uid)
     }
 
-    /// Fails unless the super namespace is there, is this namespace's, and has its network boundary.
+    /// Fails unless the super namespace is there, is this namespace's, and has all that has to be there first.
     pub fn prepared_namespace(&self, namespace: &str) -> Result<(), Problem> {
-        let key = Key::global(namespace);
-        match (self.cluster.cached(Kind::Namespace, &key), self.copy_of(Kind::Namespace, &key)) {
-            (Some(original), Some(copy))
-                if copy.is_copy_of(&original) && !copy.deleting && network::has_boundary(self, copy.key.name()) =>
-            {
+        let (key, kinds) = (Key::global(namespace), self.platform.registry.kinds());
+        let is_prepared = |copy: &Entry| {
+            kinds
+                .handlers
+                .iter()
+                .filter_map(|it| it.has_prepared)
+                .all(|has_prepared| has_prepared(self, copy.key.name()))
+        };
+        match (self.cluster.cached(NAMESPACE, &key), self.copy_of(NAMESPACE, &key)) {
+            (Some(original), Some(copy)) if copy.is_copy_of(&original) && !copy.deleting && is_prepared(&copy) => {
                 Ok(())
             }
             _ => Err(Problem::Waiting(format!("namespace {namespace} to be synced"))),
@@ -136,7 +174,7 @@ impl Tenant {
 
     /// Asks the apiserver whether it still has the state that the tenant started with. Call it before deleting.
     pub async fn confirm_identity(&self) -> Result<(), Problem> {
-        let kube_system = self.cluster.live(Kind::Namespace, &Key::global("kube-system")).await?;
+        let kube_system = self.cluster.live(NAMESPACE, &Key::global("kube-system")).await?;
         let uid = kube_system.as_ref().map(|namespace| &*namespace.uid);
         if uid.is_some() && uid == self.profile.kube_system_uid.as_deref() {
             return Ok(());

@@ -3,18 +3,15 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use vc_tenancy::SYNCER;
-use vc_tenancy::keys;
+use syncer_cache::api::Deletion;
+use syncer_cache::{Entry, Kind, Part};
+use syncer_translate::Key;
+use syncer_translate::json::{Json, fingerprint};
+use vc_tenancy::{SYNCER, keys};
 
-use super::Problem;
-use crate::api::{Deletion, Key};
-use crate::cache::{Entry, Part};
-use crate::json::{Json, fingerprint};
-use crate::kinds::Kind;
-use crate::tenant::Tenant;
+use crate::context::Context;
+use crate::outcome::Problem;
 
-/// Selects what the syncer has put into a tenant.
-pub const MIRRORED: &str = "labelSelector=tenancy.x-k8s.io/mirror";
 const LABEL: &str = "tenancy.x-k8s.io/mirror";
 /// A tenant's duplicate of an image has its label too, but another name.
 const NAME: &str = "tenancy.x-k8s.io/name";
@@ -28,7 +25,7 @@ pub fn mirrored_metadata(source: &Entry) -> Value {
 /// Creates, updates or, for `None`, deletes the image, and returns it. An object that the tenant made is left alone.
 /// `edit` brings an existing image up to date; labels and annotations that the tenant added to it stay.
 pub async fn mirror(
-    tenant: &Tenant,
+    tenant: &Context,
     kind: Kind,
     key: &Key,
     desired: Option<&Value>,

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::api::ApiError;
-use crate::policy::Refusal;
+use syncer_cache::api::ApiError;
+use syncer_translate::Refusal;
 
 pub type Outcome = Result<Next, Problem>;
 
@@ -22,6 +22,9 @@ pub enum Problem {
     /// Something that the object needs is not there yet. The tenant is told if that lasts.
     #[error("waiting for {0}")]
     Waiting(String),
+    /// The tenant has written more to the super cluster than it may for now.
+    #[error("this cluster has written too much to the shared cluster in the last minute")]
+    OverBudget,
     #[error("{0}")]
     Refused(String),
     #[error(transparent)]
@@ -33,6 +36,7 @@ impl Problem {
         match self {
             Self::Stale => "stale",
             Self::Waiting(_) => "waiting",
+            Self::OverBudget => "throttled",
             Self::Refused(_) => "refused",
             Self::Api(_) => "error",
         }
@@ -41,7 +45,7 @@ impl Problem {
     /// Whether the tenant is told, given how often in a row this object has failed.
     pub fn is_worth_a_warning(&self, failures: u32) -> bool {
         match self {
-            Self::Stale => false,
+            Self::Stale | Self::OverBudget => false,
             Self::Refused(_) => true,
             Self::Api(error) if matches!(error.code(), Some(400 | 403 | 413 | 422)) => true,
             // About six seconds: most waits are over by then.
@@ -60,9 +64,4 @@ impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal.0)
     }
-}
-
-/// How long to wait after this many failures in a row.
-pub fn backoff(failures: u32) -> Duration {
-    (Duration::from_millis(50) * (1 << failures.min(11))).min(Duration::from_secs(60))
 }

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use vc_tenancy::keys;
+use syncer_cache::api::Deletion;
+use syncer_cache::{Entry, Kind, Part};
+use syncer_translate::Key;
+use syncer_translate::json::{Json, fingerprint};
+use syncer_translate::policy::quota::Usage;
 
-use super::Problem;
-use crate::api::{Deletion, Key};
-use crate::cache::{Entry, Part};
-use crate::json::{Json, fingerprint};
-use crate::kinds::Kind;
-use crate::policy::quota::Usage;
-use crate::tenant::Tenant;
+use crate::context::{Context, Handler};
+use crate::outcome::Problem;
+use crate::ownership::NAMESPACE;
 
 pub struct Pair<'a> {
-    pub tenant: &'a Tenant,
+    pub tenant: &'a Context,
     pub kind: Kind,
     pub key: &'a Key,
     pub original: Option<Arc<Entry>>,
@@ -22,6 +22,7 @@ pub struct Pair<'a> {
     pub copy: Option<Arc<Entry>>,
     /// Where the copy is, or will be.
     pub target: Key,
+    handler: Arc<Handler>,
 }
 
 /// A write that would make the copy what it should be.
@@ -31,13 +32,14 @@ pub struct Write {
 }
 
 impl<'a> Pair<'a> {
-    pub fn load(tenant: &'a Tenant, kind: Kind, key: &'a Key) -> Self {
+    pub fn load(tenant: &'a Context, kind: Kind, key: &'a Key) -> Result<Self, Problem> {
+        let handler = tenant.platform.registry.get(kind).ok_or(Problem::Stale)?;
         let (original, target) = (tenant.cluster.cached(kind, key), tenant.target(kind, key));
         let copy = tenant.copy_at(kind, key, &target);
         if original.is_none() && copy.is_none() {
-            tenant.ledger().release(kind, key);
+            tenant.ledger().release(&(kind, key.clone()));
         }
-        Self { tenant, kind, key, original, copy, target }
+        Ok(Self { tenant, kind, key, original, copy, target, handler })
     }
 
     /// The original, once no copy of a predecessor is in the way. Such a copy is deleted.
@@ -46,7 +48,7 @@ impl<'a> Pair<'a> {
         let hurry = how.grace_seconds == Some(0);
         if !copy.deleting || hurry {
             self.confirm_orphan(copy).await?;
-            self.tenant.shared.cluster.delete(self.kind, copy, how).await?;
+            self.tenant.super_cluster.delete(self.kind, copy, how).await?;
         }
         match self.original {
             Some(_) => Err(Problem::Waiting(format!("an earlier {} of this name to go", self.kind.resource().kind))),
@@ -57,23 +59,11 @@ impl<'a> Pair<'a> {
     /// Fails unless the tenant's apiserver, with its state intact, says that the copy's original is gone.
     async fn confirm_orphan(&self, copy: &Entry) -> Result<(), Problem> {
         let live = self.tenant.cluster.live(self.kind, self.key).await?;
-        let may_have_left_the_watch = self.original.is_none() && self.kind.handler().tenant_filter != Some("");
+        let may_have_left_the_watch = self.original.is_none() && self.handler.tenant_filter != Some("");
         if live.is_some_and(|live| copy.is_copy_of(&live)) && !may_have_left_the_watch {
             return Err(Problem::Stale);
         }
         self.tenant.confirm_identity().await
-    }
-
-    /// Whether the copy's original was last seen before the tenant was restored from a snapshot.
-    pub fn predates_restore(&self, copy: &Entry) -> bool {
-        let stamp = copy.value()["metadata"]["annotations"][keys::RESTORE_COUNT].text().parse().unwrap_or(0);
-        stamp < self.tenant.profile.restore_count
-    }
-
-    /// Notes in a copy that the tenant has its original since the latest restore.
-    pub fn stamp(&self, desired: &mut Value) {
-        let count = Some(self.tenant.profile.restore_count).filter(|count| *count > 0);
-        desired.at("metadata").at("annotations").set(keys::RESTORE_COUNT, count.map(|count| count.to_string()));
     }
 
     pub fn stale_copy(&self) -> Option<&Arc<Entry>> {
@@ -84,9 +74,9 @@ impl<'a> Pair<'a> {
     /// Deletes the copy of an object that exists, but no longer belongs in the super cluster.
     pub async fn withdraw(&self) -> Result<(), Problem> {
         if let Some(copy) = self.copy.as_ref().filter(|copy| copy.origin.is_some() && !copy.deleting) {
-            self.tenant.shared.cluster.delete(self.kind, copy, Deletion::default()).await?;
+            self.tenant.super_cluster.delete(self.kind, copy, Deletion::default()).await?;
         }
-        self.tenant.ledger().release(self.kind, self.key);
+        self.release();
         Ok(())
     }
 
@@ -99,12 +89,22 @@ impl<'a> Pair<'a> {
 
     /// Counts the original against the quota, or refuses it. Room comes back only once the copy has shrunk too.
     pub fn charge(&self, original: &Entry, object: &Value) -> Result<(), Problem> {
-        let held = self.copy.as_ref().map(|copy| (self.kind.handler().usage)(&copy.value()));
-        self.charge_usage(self.kind.usage(original, object).max(held.unwrap_or_default()))
+        let held = self.copy.as_ref().map(|copy| (self.handler.usage)(&copy.value()));
+        self.charge_usage((self.handler.usage)(object).with_bytes(original.size).max(held.unwrap_or_default()))
     }
 
     pub fn charge_usage(&self, usage: Usage) -> Result<(), Problem> {
-        Ok(self.tenant.ledger().charge(self.kind, self.key, usage)?)
+        Ok(self.tenant.ledger().charge(&(self.kind, self.key.clone()), usage)?)
+    }
+
+    /// Counts it whether it fits or not.
+    pub fn record_usage(&self, usage: Usage) {
+        self.tenant.ledger().record(&(self.kind, self.key.clone()), usage);
+    }
+
+    /// Gives back its share of the quota.
+    pub fn release(&self) {
+        self.tenant.ledger().release(&(self.kind, self.key.clone()));
     }
 
     /// The start of a copy: its metadata.
@@ -141,24 +141,29 @@ impl<'a> Pair<'a> {
             return Err(self.name_is_taken());
         }
         let mut object = current.clone();
-        let mirrored = !matches!(self.kind, Kind::Namespace | Kind::ServiceAccount);
-        self.tenant.profile.filter.merge_down(object.at("metadata"), &desired["metadata"], mirrored);
+        self.tenant.profile.filter.merge_down(
+            object.at("metadata"),
+            &desired["metadata"],
+            self.handler.copies_metadata,
+        );
         edit(&mut object);
         Ok((object != current).then_some(Write { object, fingerprint }))
     }
 
     pub async fn execute(&self, write: Write) -> Result<Arc<Entry>, Problem> {
-        let written = self.tenant.shared.cluster.update(self.kind, Part::Main, &write.object).await?;
+        self.tenant.check_budget()?;
+        let written = self.tenant.super_cluster.update(self.kind, Part::Main, &write.object).await?;
         written.note_written(Part::Main, write.fingerprint);
         Ok(written)
     }
 
     /// Creates the copy, or finds the one that the watch does not show: not yet, or not since it lost its labels.
     pub async fn create(&self, desired: &Value) -> Result<Arc<Entry>, Problem> {
-        if self.kind != Kind::Namespace {
+        if self.kind != NAMESPACE {
             self.tenant.prepared_namespace(self.key.namespace())?;
         }
-        let cluster = &self.tenant.shared.cluster;
+        self.tenant.check_budget()?;
+        let cluster = &self.tenant.super_cluster;
         match cluster.create(self.kind, desired).await {
             Ok(created) => {
                 created.note_written(Part::Main, fingerprint(desired));
@@ -174,10 +179,8 @@ impl<'a> Pair<'a> {
 
     fn is_ours(&self, copy: &Entry, object: &Value) -> bool {
         let is_copy = self.original.as_ref().is_some_and(|original| copy.is_copy_of(original));
-        if self.kind == Kind::Namespace {
-            return self.tenant.owns(copy, self.key.name()) && (is_copy || self.predates_restore(copy));
-        }
-        is_copy || (self.kind.handler().adopts)(copy, object)
+        let is_in_tenant = self.kind != NAMESPACE || self.tenant.owns(copy, self.key.name());
+        is_in_tenant && (is_copy || (self.handler.adopts)(copy, object))
     }
 
     pub fn name_is_taken(&self) -> Problem {

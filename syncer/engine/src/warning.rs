@@ -1,14 +1,17 @@
 //! Tells a tenant why one of its objects is not synced.
 
-use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
+use syncer_cache::Kind;
+use syncer_cache::api::{ApiError, Resource};
+use syncer_cache::clock::{self, seconds_since, timestamp};
+use syncer_translate::Key;
+use syncer_translate::json::Json;
 use vc_tenancy::names::short_hash;
 
-use crate::api::{ApiError, Key};
-use crate::clock::{seconds_since, timestamp};
-use crate::json::Json;
-use crate::kinds::Kind;
-use crate::tenant::Tenant;
+use crate::context::Context;
+use crate::ownership::NAMESPACE;
+
+pub const EVENTS: Resource = Resource::new("v1", "Event", "events");
 
 /// The apiserver takes no more for an Event's message.
 const MAX_MESSAGE: usize = 1024;
@@ -16,25 +19,20 @@ const MAX_MESSAGE: usize = 1024;
 const REPEAT_SECONDS: i64 = 30;
 
 /// Puts a Warning event on the tenant's object, if that exists.
-pub async fn warn(tenant: &Tenant, kind: Kind, key: &Key, cause: &str) {
-    warn_as(tenant, kind, key, "SyncFailed", cause).await;
-}
-
-/// The same, with another reason.
-pub async fn warn_as(tenant: &Tenant, kind: Kind, key: &Key, reason: &str, cause: &str) {
+pub async fn warn_as(tenant: &Context, kind: Kind, key: &Key, reason: &str, cause: &str) {
     if let Err(error) = record(tenant, kind, key, reason, cause).await {
         tracing::debug!(tenant = %tenant.profile, %key, %error, "can't record a warning");
     }
 }
 
-async fn record(tenant: &Tenant, kind: Kind, key: &Key, reason: &str, cause: &str) -> Result<(), ApiError> {
+async fn record(tenant: &Context, kind: Kind, key: &Key, reason: &str, cause: &str) -> Result<(), ApiError> {
     let Some(object) = tenant.cluster.cached(kind, key) else { return Ok(()) };
     let mut message =
-        tenant.profile.in_tenant_names(cause, if kind == Kind::Namespace { key.name() } else { key.namespace() });
+        tenant.profile.in_tenant_names(cause, if kind == NAMESPACE { key.name() } else { key.namespace() });
     message.truncate(message.floor_char_boundary(MAX_MESSAGE));
     let name = format!("sync.{}", short_hash(&format!("{} {message}", object.uid), 24));
     let place = Key::new(if key.namespace().is_empty() { "default" } else { key.namespace() }, &name);
-    let (api, events, now) = (&tenant.cluster.api, Kind::Event.resource(), timestamp(Timestamp::now()));
+    let (api, events, now) = (&tenant.cluster.api, &EVENTS, timestamp(clock::now()));
 
     if let Some(mut event) = api.get(events, &place).await? {
         if seconds_since(&event["lastTimestamp"]).is_none_or(|age| age >= REPEAT_SECONDS) {

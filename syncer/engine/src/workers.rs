@@ -1,33 +1,33 @@
-//! Runs the jobs of the fair queue.
+//! Starts the jobs of the fair queue, and keeps its time.
 
-use std::cell::Cell;
-use std::collections::{HashMap, HashSet};
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::FutureExt;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use futures::future::BoxFuture;
+use syncer_cache::{Entry, Kind, Side, lock};
+use syncer_translate::Key;
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
-use super::outcome::backoff;
-use super::queue::{FairQueue, LaneId};
-use super::{Next, Outcome, Problem, scan, warn};
-use crate::api::Key;
-use crate::kinds::Kind;
-use crate::lock;
-use crate::tenant::Tenant;
+use crate::metrics::Metrics;
+use crate::queue::{Ending, FairQueue, Lane, LaneId, Share, Started};
+use crate::tasks::Tasks;
 
-/// A job that takes longer gives its worker back and goes on within its tenant's own limit, so that
-/// apiservers which hang can't use up the workers.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// A job that takes longer is overdue, and its tenant's jobs no longer count against the workers.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 tokio::task_local! {
-    static HAS_WRITTEN: Cell<bool>;
+    /// The version of each side that the running job has written itself.
+    pub(crate) static OWN_WRITES: RefCell<[Option<u64>; 2]>;
 }
 
-/// Notes that the job which runs in this task, if any, has sent a write.
-pub fn note_write() {
-    let _ = HAS_WRITTEN.try_with(|has_written| has_written.set(true));
+/// Says that the running job has written this state of its own object, and needs no second look because of it.
+pub fn note_own_write(side: Side, written: &Entry) {
+    let _ = OWN_WRITES.try_with(|versions| versions.borrow_mut()[side as usize] = Some(written.version));
 }
 
 /// An object to look at, by the tenant's name for it.
@@ -37,134 +37,147 @@ pub struct Job {
     pub key: Key,
 }
 
-#[derive(Default)]
+pub type Runner = Box<dyn Fn(Started<Job>) -> BoxFuture<'static, Ending> + Send>;
+
 pub struct Workers {
     state: Mutex<State>,
-    changed: Notify,
+    alarm_moved: Notify,
+    metrics: Metrics,
 }
 
-#[derive(Default)]
 struct State {
     queue: FairQueue<Job>,
-    tenants: HashMap<LaneId, Arc<Tenant>>,
-    /// The jobs that only a scan has asked for.
-    suspects: HashSet<(LaneId, Job)>,
+    /// For each lane that is not paused.
+    runners: HashMap<LaneId, (Runner, Tasks)>,
+    /// When the clock's task wakes up.
+    alarm: Option<Instant>,
+}
+
+/// Hands a job back to its lane, even if its task is ended.
+struct Run {
+    workers: Arc<Workers>,
+    lane: LaneId,
+    job: Job,
+    ending: Option<Ending>,
+    is_over: bool,
 }
 
 impl Workers {
-    pub fn open(&self, tenant: &Arc<Tenant>) {
-        let mut state = lock(&self.state);
-        state.queue.open(tenant.lane, tenant.profile.weight, tenant.profile.policy.requests_in_flight.get());
-        state.tenants.insert(tenant.lane, tenant.clone());
+    pub fn new(count: usize, metrics: Metrics) -> Arc<Self> {
+        let state = State { queue: FairQueue::new(count), runners: HashMap::new(), alarm: None };
+        Arc::new(Self { state: state.into(), alarm_moved: Notify::new(), metrics })
     }
 
-    pub fn close(&self, tenant: &Tenant) {
-        let mut state = lock(&self.state);
-        state.queue.close(tenant.lane);
-        state.tenants.remove(&tenant.lane);
-        state.suspects.retain(|(lane, _)| *lane != tenant.lane);
+    pub fn open(&self, lane: LaneId, share: Share) {
+        lock(&self.state).queue.open(lane, share, Instant::now());
     }
 
-    pub fn push(&self, tenant: &Tenant, job: Job) {
-        lock(&self.state).queue.push(tenant.lane, job);
-        self.changed.notify_one();
+    pub fn close(self: &Arc<Self>, lane: LaneId) {
+        let runner = lock(&self.state).runners.remove(&lane);
+        self.change(|queue, _| queue.close(lane));
+        drop(runner);
     }
 
-    /// Pushes a scan's job, unless it is waiting, running or backing off.
-    pub fn push_suspect(&self, tenant: &Tenant, job: Job) {
-        let mut state = lock(&self.state);
-        if state.tenants.contains_key(&tenant.lane) && !state.queue.knows(tenant.lane, &job) {
-            state.suspects.insert((tenant.lane, job.clone()));
-            state.queue.push(tenant.lane, job);
-            self.changed.notify_one();
-        }
+    pub fn resume(self: &Arc<Self>, lane: LaneId, runner: Runner, tasks: Tasks) {
+        let earlier = lock(&self.state).runners.insert(lane, (runner, tasks));
+        self.edit(lane, |lane, _| lane.is_paused = false);
+        drop(earlier);
     }
 
-    /// Says whether the job was a suspect, which it is no longer.
-    fn clear(&self, tenant: &Tenant, job: &Job) -> bool {
-        let suspects = &mut lock(&self.state).suspects;
-        let was_suspect = !suspects.is_empty() && suspects.remove(&(tenant.lane, job.clone()));
-        if was_suspect && suspects.is_empty() {
-            suspects.shrink_to_fit();
-        }
-        was_suspect
+    pub fn pause(self: &Arc<Self>, lane: LaneId) {
+        self.edit(lane, |lane, _| lane.is_paused = true);
+        let runner = lock(&self.state).runners.remove(&lane);
+        drop(runner);
     }
 
-    pub fn queued(&self) -> usize {
-        lock(&self.state).queue.queued()
+    pub fn read<T>(&self, lane: LaneId, read: impl FnOnce(&Lane<Job>) -> T) -> Option<T> {
+        lock(&self.state).queue.lane(lane).map(read)
     }
 
-    pub async fn run(&self, count: usize) {
-        let workers = Arc::new(Semaphore::new(count));
-        while let Ok(worker) = workers.clone().acquire_owned().await {
-            let (tenant, job, failures) = self.next().await;
-            tenant.clone().spawn(work(tenant, job, failures, worker));
-        }
+    pub fn edit<T>(self: &Arc<Self>, lane: LaneId, edit: impl FnOnce(&mut Lane<Job>, Instant) -> T) -> Option<T> {
+        self.change(|queue, now| queue.edit(lane, now, |lane| edit(lane, now)))
     }
 
-    async fn next(&self) -> (Arc<Tenant>, Job, u32) {
+    /// Starts the jobs whose timers have run out.
+    pub async fn keep_time(self: &Arc<Self>) {
         loop {
-            let due = {
-                let mut state = lock(&self.state);
-                if let Some((lane, job, failures)) = state.queue.pop(Instant::now())
-                    && let Some(tenant) = state.tenants.get(&lane)
-                {
-                    return (tenant.clone(), job, failures);
-                }
-                state.queue.next_due()
-            };
-            match due {
-                Some(due) => drop(tokio::time::timeout_at(due.into(), self.changed.notified()).await),
-                None => self.changed.notified().await,
+            self.change(|_, _| {});
+            let alarm = lock(&self.state).alarm;
+            match alarm {
+                Some(alarm) => drop(tokio::time::timeout_at(alarm, self.alarm_moved.notified()).await),
+                None => self.alarm_moved.notified().await,
             }
         }
     }
+
+    /// Whoever changes the queue also starts what that allows, which spares a job the wake-up of a dispatcher.
+    fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut FairQueue<Job>, Instant) -> T) -> T {
+        let (mut state, now, mut runs) = (lock(&self.state), Instant::now(), Vec::new());
+        let result = change(&mut state.queue, now);
+        while let Some((lane, started)) = state.queue.pop(now)
+            && let Some((runner, tasks)) = state.runners.get(&lane)
+        {
+            self.metrics.note_wait(started.urgency, started.waited);
+            let Started { urgency, failures, is_from_scan, .. } = started;
+            let interrupted = Ending { next: Some((now, urgency)), failures, is_up_to_date: false, is_from_scan };
+            let run = Run {
+                workers: self.clone(),
+                lane,
+                job: started.job.clone(),
+                ending: Some(interrupted),
+                is_over: false,
+            };
+            runs.push((tasks.clone(), run, runner(started)));
+        }
+        let (load, alarm) = (state.queue.load(), state.queue.next_alarm());
+        self.metrics.queued.set(load.waiting as i64);
+        self.metrics.running.set(load.running as i64);
+        let is_sooner = |alarm| state.alarm.is_none_or(|set| alarm < set || set <= now);
+        if alarm.is_some_and(is_sooner) || state.alarm.is_some_and(|set| set <= now) {
+            state.alarm = alarm;
+            self.alarm_moved.notify_one();
+        }
+        // A run that is dropped takes the lock.
+        drop(state);
+        for (tasks, run, attempt) in runs {
+            tasks.spawn(run.until(attempt));
+        }
+        result
+    }
 }
 
-async fn work(tenant: Arc<Tenant>, job: Job, failures: u32, worker: OwnedSemaphorePermit) {
-    let started = Instant::now();
-    let mut attempt = std::pin::pin!(attempt(&tenant, &job, failures + 1));
-    let in_time = tokio::time::timeout(PATIENCE, &mut attempt).await;
-    drop(worker);
-    let outcome = match in_time {
-        Ok(outcome) => outcome,
-        Err(_) => attempt.await,
-    };
-
-    let metrics = &tenant.shared.metrics;
-    let label = outcome.as_ref().map_or_else(Problem::label, |_| "ok");
-    metrics.reconciles.get_or_create(&[("kind", job.kind.resource().kind), ("outcome", label)]).inc();
-    metrics.reconcile_seconds.observe(started.elapsed().as_secs_f64());
-    let (failures, delay) = match outcome {
-        Ok(Next::Rest) => (0, None),
-        Ok(Next::After(delay)) => (0, Some(delay)),
-        Err(_) => (failures.saturating_add(1), Some(backoff(failures + 1))),
-    };
-    let workers = &tenant.shared.workers;
-    lock(&workers.state).queue.finish(tenant.lane, job.clone(), failures, delay.map(|delay| Instant::now() + delay));
-    workers.changed.notify_one();
+impl Run {
+    async fn until(mut self, attempt: BoxFuture<'static, Ending>) {
+        let mut attempt = AssertUnwindSafe(attempt).catch_unwind();
+        let ending = match tokio::time::timeout(PATIENCE, &mut attempt).await {
+            Ok(ending) => ending,
+            Err(_) => {
+                let is_one_too_many = self.workers.change(|queue, now| {
+                    queue.edit(self.lane, now, |lane| lane.note_overdue(&self.job));
+                    queue.has_too_many_stalled()
+                });
+                // It starts again when there is room among the stalled.
+                if is_one_too_many {
+                    self.is_over = true;
+                    return;
+                }
+                attempt.await
+            }
+        };
+        // After a panic it is the scan that brings the job back.
+        self.ending =
+            Some(ending.unwrap_or(Ending { next: None, failures: 0, is_up_to_date: false, is_from_scan: false }));
+        self.is_over = true;
+    }
 }
 
-async fn attempt(tenant: &Tenant, job: &Job, attempt: u32) -> Outcome {
-    let before = scan::observe(tenant, job);
-    // A bug that one object triggers must not take its tenant's lane with it.
-    let reconcile = AssertUnwindSafe((job.kind.handler().reconcile)(tenant, &job.key)).catch_unwind();
-    let (outcome, has_written) =
-        HAS_WRITTEN.scope(Cell::new(false), async { (reconcile.await, HAS_WRITTEN.with(Cell::get)) }).await;
-    let outcome = outcome.unwrap_or_else(|_| Err(Problem::Refused("the syncer hit an internal error".into())));
-    let was_suspect = (has_written || outcome.is_ok()) && tenant.shared.workers.clear(tenant, job);
-    if was_suspect && has_written {
-        tenant.shared.metrics.scan_found.get_or_create(&[("kind", job.kind.resource().kind)]).inc();
+impl Drop for Run {
+    fn drop(&mut self) {
+        let Some(ending) = self.ending.take() else { return };
+        self.workers.edit(self.lane, |lane, now| {
+            // Whatever has ended this task would end the next.
+            lane.is_paused |= !self.is_over;
+            lane.finish(self.job.clone(), ending, now);
+        });
     }
-    match &outcome {
-        Ok(_) => scan::note_checked(before),
-        Err(problem) if problem.is_worth_a_warning(attempt) => {
-            tracing::warn!(tenant = %tenant.profile, kind = ?job.kind, key = %job.key, %problem, "can't sync");
-            warn(tenant, job.kind, &job.key, &problem.to_string()).await;
-        }
-        Err(problem) => {
-            tracing::debug!(tenant = %tenant.profile, kind = ?job.kind, key = %job.key, %problem, "retrying")
-        }
-    }
-    outcome
 }

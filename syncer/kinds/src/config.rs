@@ -1,45 +1,37 @@
 //! ConfigMaps go down, and those Secrets that a pod or an Ingress uses. Their content is not cached, only its digest.
 
 use serde_json::Value;
+use syncer_cache::api::Deletion;
+use syncer_cache::{Change, Entry, Kind, Side};
+use syncer_engine::{Context, Handler, Interest, Next, Outcome, Pair, Problem};
+use syncer_translate::Key;
+use syncer_translate::json::Json;
 
-use super::{Handler, Kind, tokens};
-use crate::api::{Deletion, Key, Resource};
-use crate::cache::{Change, Entry, Keep, Side, Tag};
-use crate::engine::{Next, Outcome, Pair, Problem};
-use crate::json::Json;
-use crate::tenant::Tenant;
+use crate::catalog::{CONFIG_MAP, CONTENT, INGRESS, POD, SECRET, USES_SECRET};
 
-pub const SECRETS: Resource = Resource::new("v1", "Secret", "secrets");
-pub const CONTENT: &[&str] = &["data", "binaryData"];
-
-pub static CONFIG_MAP: Handler = Handler {
-    keep: Keep::DigestOf(CONTENT),
-    reserved: Some("kube-root-ca.crt"),
-    ..Handler::down(Resource::new("v1", "ConfigMap", "configmaps"), |tenant, key| {
-        Box::pin(reconcile(tenant, Kind::ConfigMap, key))
-    })
-};
-
-pub static SECRET: Handler = Handler {
-    keep: Keep::DigestOf(CONTENT),
-    reserved: Some(tokens::PREFIX),
-    ..Handler::down(SECRETS, |tenant, key| Box::pin(reconcile(tenant, Kind::Secret, key)))
-};
-
-/// Queues the Secrets that a tenant's object has begun or ceased to use.
-pub fn wake_secrets(tenant: &Tenant, change: &Change) {
-    for tag in change.changed_tags() {
-        if let (Side::Tenant, Tag::UsesSecret(secret)) = (change.side, tag) {
-            tenant.enqueue(Kind::Secret, secret.clone());
-        }
-    }
+pub fn config_maps() -> Handler {
+    Handler::down(CONFIG_MAP, |tenant, kind, key| Box::pin(reconcile(tenant, kind, key)))
 }
 
-async fn reconcile(tenant: &Tenant, kind: Kind, key: &Key) -> Outcome {
-    let pair = Pair::load(tenant, kind, key);
+pub fn secrets() -> Handler {
+    let interests = users().map(|user| Interest::InTenant(Side::Tenant, user, on_user)).into();
+    Handler { kind: SECRET, interests, ..config_maps() }
+}
+
+fn users() -> [Kind; 2] {
+    [POD, INGRESS]
+}
+
+/// Queues the Secrets that an object has begun or ceased to use.
+fn on_user(tenant: &Context, _: &Key, change: &Change) {
+    USES_SECRET.keys(change.changed_tags()).for_each(|secret| tenant.enqueue(SECRET, secret.clone()));
+}
+
+async fn reconcile(tenant: &Context, kind: Kind, key: &Key) -> Outcome {
+    let pair = Pair::load(tenant, kind, key)?;
     let Some(original) = pair.current_original(Deletion::default()).await? else { return Ok(Next::Rest) };
-    let is_used_by = |user| tenant.cluster.has(user, &Tag::UsesSecret(key.clone()));
-    if kind == Kind::Secret && !is_used_by(Kind::Pod) && !is_used_by(Kind::Ingress) {
+    let is_used_by = |user| tenant.cluster.has(user, &USES_SECRET.key(key.clone()));
+    if kind == SECRET && !users().into_iter().any(is_used_by) {
         return pair.withdraw().await.map(|()| Next::Rest);
     }
 
@@ -61,6 +53,7 @@ async fn reconcile(tenant: &Tenant, kind: Kind, key: &Key) -> Outcome {
 
 /// Adds the content of the very version that was charged for.
 async fn with_content(pair: &Pair<'_>, original: &Entry, mut copy: Value) -> Result<Value, Problem> {
+    pair.tenant.check_budget()?;
     let live = pair.tenant.cluster.api.get(pair.kind.resource(), pair.key).await?;
     let live = live.filter(|live| live["metadata"]["resourceVersion"].text().parse() == Ok(original.version));
     let live = live.ok_or(Problem::Stale)?;

@@ -3,23 +3,36 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use syncer_cache::api::{Deletion, Resource};
+use syncer_cache::clock::seconds_since;
+use syncer_cache::{Change, Definition, Kind, Side};
+use syncer_engine::{Context, Handler, Interest, Next, Outcome, Pair};
+use syncer_translate::Key;
+use syncer_translate::json::{Json, is_set, selects};
 
-use super::{Handler, Kind};
-use crate::api::{Deletion, Key, Resource};
-use crate::clock::seconds_since;
-use crate::engine::{Next, Outcome, Pair};
-use crate::json::{Json, is_set, selects};
-use crate::tenant::Tenant;
+use crate::catalog::{NODE, POD, node_of};
 
 const WHILE_DRAINING: Duration = Duration::from_secs(2);
 
-pub static HANDLER: Handler =
-    Handler::down(Resource::new("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"), |tenant, key| {
-        Box::pin(reconcile(tenant, key))
-    });
+static DISRUPTION_BUDGET: Kind =
+    Kind(&Definition::of(Resource::new("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")));
 
-async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
-    let pair = Pair::load(tenant, Kind::DisruptionBudget, key);
+pub fn handler() -> Handler {
+    Handler {
+        interests: vec![Interest::InTenant(Side::Super, NODE, on_node)],
+        ..Handler::down(DISRUPTION_BUDGET, |tenant, _, key| Box::pin(reconcile(tenant, key)))
+    }
+}
+
+fn on_node(tenant: &Context, _: &Key, change: &Change) {
+    let has_budgets = !tenant.cluster.all(DISRUPTION_BUDGET).is_empty();
+    if has_budgets && change.states().any(|node| node.value()["spec"]["unschedulable"] == true) {
+        tenant.enqueue_all(DISRUPTION_BUDGET);
+    }
+}
+
+async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
+    let pair = Pair::load(tenant, DISRUPTION_BUDGET, key)?;
     let Some(original) = pair.current_original(Deletion::default()).await? else { return Ok(Next::Rest) };
     let budget = original.value();
     let selector = tenant.profile.filter.pod_selector(&budget["spec"]["selector"]);
@@ -50,14 +63,14 @@ fn must_stay(budget: &Value) -> i64 {
 }
 
 /// For how many seconds a node that runs one of the selected pods has been cordoned.
-fn longest_cordon(tenant: &Tenant, super_namespace: &str, selector: &Value) -> Option<i64> {
-    let cluster = &tenant.shared.cluster;
-    let pods = cluster.in_namespace(Kind::Pod, super_namespace);
+fn longest_cordon(tenant: &Context, super_namespace: &str, selector: &Value) -> Option<i64> {
+    let cluster = &tenant.super_cluster;
+    let pods = cluster.in_namespace(POD, super_namespace);
     let mut nodes: Vec<(&str, usize)> =
-        pods.iter().zip(0..).filter_map(|(pod, index)| Some((super::pod::node_of(pod)?, index))).collect();
+        pods.iter().zip(0..).filter_map(|(pod, index)| Some((node_of(pod)?, index))).collect();
     nodes.sort_unstable();
     let cordons = nodes.chunk_by(|a, b| a.0 == b.0).filter_map(|on_node| {
-        let node = cluster.cached(Kind::Node, &Key::global(on_node[0].0))?.value();
+        let node = cluster.cached(NODE, &Key::global(on_node[0].0))?.value();
         let is_selected =
             |(_, index): &(&str, usize)| selects(selector, &pods[*index].value()["metadata"]["labels"].strings());
         let taint = node["spec"]["taints"].find("key", "node.kubernetes.io/unschedulable");

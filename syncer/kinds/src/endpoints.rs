@@ -3,58 +3,72 @@
 use std::net::IpAddr;
 
 use serde_json::Value;
+use syncer_cache::Change;
+use syncer_cache::api::Deletion;
+use syncer_engine::{Context, Handler, Interest, Next, Outcome, Pair, Platform};
+use syncer_translate::json::Json;
+use syncer_translate::policy::ranges::{Block, is_special};
+use syncer_translate::{Key, Refusal, refuse};
 
-use super::{Handler, Kind, service};
-use crate::api::{Deletion, Fields, Key, Resource};
-use crate::cache::{Side, Tag, field};
-use crate::engine::{Next, Outcome, Pair};
-use crate::json::Json;
-use crate::policy::ranges::{Block, is_special};
-use crate::policy::{Refusal, refuse};
-use crate::tenant::Tenant;
+use crate::catalog::{ADDRESS, API_SERVER_SERVICE, ENDPOINT_SLICE, NODE, OTHER_POD, POD};
+use crate::surveyor;
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
-pub static HANDLER: Handler = Handler {
-    tenant_filter: Some("labelSelector=endpointslice.kubernetes.io/managed-by!%3Dendpointslice-controller.k8s.io"),
-    // The super cluster's own slices inherit their Service's labels.
-    super_filter: Some("labelSelector=endpointslice.kubernetes.io/managed-by%3Dsyncer.tenancy.x-k8s.io"),
-    tags,
-    check,
-    ..Handler::down(Resource::new("discovery.k8s.io/v1", "EndpointSlice", "endpointslices"), |tenant, key| {
-        Box::pin(reconcile(tenant, key))
-    })
-};
+pub fn handler() -> Handler {
+    Handler {
+        tenant_filter: Some("labelSelector=endpointslice.kubernetes.io/managed-by!%3Dendpointslice-controller.k8s.io"),
+        // The super cluster's own slices inherit their Service's labels.
+        super_filter: Some("labelSelector=endpointslice.kubernetes.io/managed-by%3Dsyncer.tenancy.x-k8s.io"),
+        interests: [POD, OTHER_POD, NODE].map(|kind| Interest::InSuperCluster(kind, on_address)).into(),
+        check,
+        ..Handler::down(ENDPOINT_SLICE, |tenant, _, key| Box::pin(reconcile(tenant, key)))
+    }
+}
 
-fn tags(side: Side, _: &str, fields: &Fields<'_>) -> Vec<Tag> {
-    let endpoints: Value = field(fields, "endpoints").filter(|_| side == Side::Tenant).unwrap_or_default();
-    endpoints.items().iter().flat_map(|endpoint| endpoint["addresses"].items()).filter_map(Tag::address).collect()
+/// A pod or node has gained or lost an address. Copies that name it may no longer, and its tenant's slices may now.
+fn on_address(platform: &Platform, change: &Change) {
+    let Some(holder) = change.states().next() else { return };
+    for address in ADDRESS.addresses(change.changed_tags()).map(|address| ADDRESS.address(address)) {
+        for copy in platform.super_cluster.tagged(ENDPOINT_SLICE, &address) {
+            if let Some((tenant, namespace)) = platform.tenant_of(copy.namespace()) {
+                tenant.enqueue(ENDPOINT_SLICE, Key::new(&namespace, copy.name()));
+            }
+        }
+        if let Some((tenant, _)) = platform.tenant_of(holder.key.namespace()) {
+            tenant
+                .cluster
+                .tagged(ENDPOINT_SLICE, &address)
+                .into_iter()
+                .for_each(|key| tenant.enqueue(ENDPOINT_SLICE, key));
+        }
+    }
 }
 
 fn is_copied(slice: &Value) -> bool {
     let service = Key::new(slice["metadata"]["namespace"].text(), slice["metadata"]["labels"][SERVICE_NAME].text());
-    slice["addressType"] != "FQDN" && !service::is_api_server(&service)
+    slice["addressType"] != "FQDN" && service != *API_SERVER_SERVICE
 }
 
-fn check(tenant: &Tenant, slice: &Value) -> Result<(), Refusal> {
+fn check(tenant: &Context, slice: &Value) -> Result<(), Refusal> {
     let endpoints = slice["endpoints"].items().iter().filter(|_| is_copied(slice));
     check_addresses(tenant, &outside(tenant), endpoints.flat_map(|endpoint| endpoint["addresses"].items()))
 }
 
 /// The same check for the older kind, Endpoints.
-pub fn check_subsets(tenant: &Tenant, endpoints: &Value) -> Result<(), Refusal> {
-    let subsets = endpoints["subsets"].items().iter().filter(|_| !service::is_api_server(&Key::of(endpoints)));
+pub fn check_subsets(tenant: &Context, endpoints: &Value) -> Result<(), Refusal> {
+    let subsets = endpoints["subsets"].items().iter().filter(|_| Key::of(endpoints) != *API_SERVER_SERVICE);
     let addresses =
         subsets.flat_map(|subset| subset["addresses"].items().iter().chain(subset["notReadyAddresses"].items()));
     check_addresses(tenant, &outside(tenant), addresses.map(|address| &address["ip"]))
 }
 
-fn outside(tenant: &Tenant) -> Vec<Block> {
-    tenant.shared.surveyor.survey().outside(&tenant.profile.policy.network)
+fn outside(tenant: &Context) -> Vec<Block> {
+    surveyor::survey(&tenant.platform).outside(&tenant.profile.policy.network)
 }
 
 fn check_addresses<'a>(
-    tenant: &Tenant,
+    tenant: &Context,
     outside: &[Block],
     addresses: impl IntoIterator<Item = &'a Value>,
 ) -> Result<(), Refusal> {
@@ -68,21 +82,22 @@ fn check_addresses<'a>(
     Ok(())
 }
 
-fn is_allowed(tenant: &Tenant, outside: &[Block], address: IpAddr) -> bool {
-    let (address, cluster) = (address.to_canonical(), &tenant.shared.cluster);
-    let is_held_by = |kind| cluster.has(kind, &Tag::Address(address));
-    if is_special(address) || is_held_by(Kind::Node) {
+fn is_allowed(tenant: &Context, outside: &[Block], address: IpAddr) -> bool {
+    let (address, cluster) = (address.to_canonical(), &tenant.super_cluster);
+    let tag = ADDRESS.address(address);
+    if is_special(address) || cluster.has(NODE, &tag) {
         return false;
     }
-    let is_own = cluster.has(Kind::Pod, &Tag::HasAddress(Key::new(&tenant.profile.cluster_key, &address.to_string())));
-    is_own
-        || (outside.iter().any(|block| block.contains(address))
-            && !is_held_by(Kind::Pod)
-            && !is_held_by(Kind::OtherPod))
+    let is_own = |pod: &Key| {
+        tenant.platform.tenant_of(pod.namespace()).is_some_and(|(it, _)| it.profile.uid == tenant.profile.uid)
+    };
+    let pods = cluster.tagged(POD, &tag);
+    pods.iter().any(is_own)
+        || (outside.iter().any(|block| block.contains(address)) && pods.is_empty() && !cluster.has(OTHER_POD, &tag))
 }
 
-async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
-    let pair = Pair::load(tenant, Kind::EndpointSlice, key);
+async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
+    let pair = Pair::load(tenant, ENDPOINT_SLICE, key)?;
     let Some(original) = pair.current_original(Deletion::default()).await? else { return Ok(Next::Rest) };
     let slice = original.value();
     if !is_copied(&slice) {

@@ -1,75 +1,64 @@
 //! Events about copies go up, as events about their originals. They pass through a backlog and are not cached.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use syncer_cache::api::ApiError;
+use syncer_cache::clock::seconds_since;
+use syncer_cache::{Definition, Entry, Keep, Kind, Side, lock};
+use syncer_engine::{Context, EVENTS, Handler, Interest, Next, Outcome, Platform, Urgency};
+use syncer_translate::json::Json;
+use syncer_translate::{Key, tokens};
 use vc_tenancy::keys;
 
-use super::{Handler, Kind, tokens};
-use crate::api::{ApiError, Key, Resource, WatchEvent};
-use crate::cache::{Entry, Side};
-use crate::clock::seconds_since;
-use crate::engine::{Next, Outcome};
-use crate::json::Json;
-use crate::lock;
-use crate::shared::Shared;
-use crate::tenant::Tenant;
+use crate::catalog::{CLAIM, POD};
 
 /// For each tenant. Events are best effort in Kubernetes too.
 const MAX_BACKLOG: usize = 500;
 const PATIENCE_SECONDS: i64 = 30;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-pub static HANDLER: Handler = Handler {
-    super_filter: None,
-    reconcile: |tenant, key| Box::pin(reconcile(tenant, key)),
-    ..Handler::watched(Resource::new("v1", "Event", "events"), "")
-};
+static EVENT: Kind = Kind(&Definition { keep: Keep::Nothing, ..Definition::of(EVENTS) });
 
-pub async fn follow(shared: Arc<Shared>) {
-    let (api, path) = (&shared.cluster.api, Kind::Event.resource().collection(""));
-    let mut place = None;
-    loop {
-        let watched = async {
-            let version = match &mut place {
-                Some(version) => version,
-                none => none.insert(api.present_version(&path).await?),
-            };
-            let take = |event: WatchEvent<'_>| match event {
-                WatchEvent::Changed(fields) => {
-                    Entry::new(Kind::Event, Side::Super, fields).map(|it| offer(&shared, it))
-                }
-                WatchEvent::Deleted(_) => Ok(()),
-            };
-            api.watch(&path, "", version, take).await
-        };
-        if let Err(error) = watched.await {
-            tracing::debug!(%error, "the watch of events has ended");
-            place = place.filter(|_| matches!(error, ApiError::Unreachable(_)));
-        }
-        tokio::time::sleep(RETRY_PAUSE).await;
+/// The events that have yet to go up.
+#[derive(Default)]
+struct Backlog(Mutex<HashMap<Key, Arc<Entry>>>);
+
+pub fn handler() -> Handler {
+    Handler {
+        super_filter: Some(""),
+        urgency: Urgency::Last,
+        interests: vec![Interest::InSuperCluster(EVENT, |platform, change| {
+            change.new.iter().for_each(|event| offer(platform, event.clone()));
+        })],
+        ..Handler::of(EVENT, |tenant, _, key| Box::pin(reconcile(tenant, key)))
     }
 }
 
-fn offer(shared: &Shared, event: Entry) {
-    let Some((tenant, namespace)) = shared.tenant_of(event.key.namespace()) else { return };
-    let key = Key::new(&namespace, event.key.name());
-    let mut backlog = lock(&tenant.notes.events);
-    if backlog.len() >= MAX_BACKLOG && !backlog.contains_key(&key) {
-        shared.metrics.events_dropped.inc();
+fn offer(platform: &Platform, event: Arc<Entry>) {
+    let Some((tenant, namespace)) = platform.tenant_of(event.key.namespace()) else { return };
+    let (key, backlog) = (Key::new(&namespace, event.key.name()), tenant.state::<Backlog>());
+    let mut events = lock(&backlog.0);
+    if events.len() >= MAX_BACKLOG && !events.contains_key(&key) {
+        platform.metrics.events_dropped.inc();
         return;
     }
-    backlog.insert(key.clone(), Arc::new(event));
-    drop(backlog);
-    tenant.enqueue(Kind::Event, key);
+    events.insert(key.clone(), event);
+    drop(events);
+    tenant.enqueue(EVENT, key);
+}
+
+fn kind_of(tenant: &Context, subject: &Value) -> Option<Kind> {
+    let group = subject["apiVersion"].text().split_once('/').map_or("", |(group, _)| group);
+    tenant.platform.registry.going_down(group, subject["kind"].text()).map(|handler| handler.kind)
 }
 
 /// Brings up the warnings that explain what is Pending, which may be from while nobody synced the tenant.
-pub async fn catch_up(tenant: Arc<Tenant>) {
+pub async fn catch_up(tenant: Arc<Context>) {
     let is_pending = |entry: &Arc<Entry>| entry.mentions(r#""phase":"Pending""#);
-    let pending = [Kind::Pod, Kind::Claim].into_iter().flat_map(|kind| tenant.cluster.all(kind)).filter(is_pending);
+    let pending = [POD, CLAIM].into_iter().flat_map(|kind| tenant.cluster.all(kind)).filter(is_pending);
     let namespaces: BTreeSet<String> = pending.map(|entry| entry.key.namespace().to_owned()).collect();
     for namespace in namespaces {
         if let Err(error) = catch_up_in(&tenant, &namespace).await {
@@ -78,32 +67,33 @@ pub async fn catch_up(tenant: Arc<Tenant>) {
     }
 }
 
-async fn catch_up_in(tenant: &Tenant, namespace: &str) -> Result<(), ApiError> {
-    let (events, mut warnings) = (Kind::Event.resource(), Vec::new());
-    let path = events.collection(&tenant.profile.super_namespace(namespace));
-    let listed = tenant.shared.cluster.api.list(&path, "fieldSelector=type%3DWarning", |fields| {
-        warnings.extend((warnings.len() < MAX_BACKLOG).then_some(Entry::new(Kind::Event, Side::Super, fields)?));
+async fn catch_up_in(tenant: &Context, namespace: &str) -> Result<(), ApiError> {
+    let (events, mut warnings) = (EVENT.resource(), Vec::new());
+    let super_namespace = tenant.profile.super_namespace(namespace);
+    let listed = tenant.super_cluster.api.list(events, (&super_namespace, "fieldSelector=type%3DWarning"), |fields| {
+        warnings.extend((warnings.len() < MAX_BACKLOG).then_some(Entry::new(EVENT, Side::Super, fields)?));
         Ok(())
     });
     listed.await?;
     for warning in warnings {
         if tenant.cluster.api.get(events, &Key::new(namespace, warning.key.name())).await?.is_none() {
-            offer(&tenant.shared, warning);
+            offer(&tenant.platform, Arc::new(warning));
         }
     }
     Ok(())
 }
 
-async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
-    let Some(entry) = lock(&tenant.notes.events).remove(key) else { return Ok(Next::Rest) };
+async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
+    let backlog = tenant.state::<Backlog>();
+    let Some(entry) = lock(&backlog.0).remove(key) else { return Ok(Next::Rest) };
     let event = entry.value();
     if is_ahead_of_its_subject(tenant, key, &event) {
-        lock(&tenant.notes.events).entry(key.clone()).or_insert(entry);
+        lock(&backlog.0).entry(key.clone()).or_insert(entry);
         return Ok(Next::After(RETRY_PAUSE));
     }
     // An update creates an Event that is missing.
     if let Some(event) = translate(tenant, key, event)
-        && let Err(error) = tenant.cluster.api.update(Kind::Event.resource(), &event).await
+        && let Err(error) = tenant.cluster.api.update(EVENT.resource(), &event).await
     {
         tracing::debug!(tenant = %tenant.profile, %key, %error, "can't copy an event");
     }
@@ -111,21 +101,21 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
 }
 
 /// A scheduler may have spoken before the syncer has read the answer to its own create, and won't for minutes again.
-fn is_ahead_of_its_subject(tenant: &Tenant, key: &Key, event: &Value) -> bool {
+fn is_ahead_of_its_subject(tenant: &Context, key: &Key, event: &Value) -> bool {
     let subject = &event["involvedObject"];
     let original = Key::new(key.namespace(), subject["name"].text());
     let is_being_copied = |kind| {
         tenant.cluster.cached(kind, &original).is_some_and(|it| !it.deleting)
             && tenant.copy_of(kind, &original).is_none()
     };
-    Kind::going_down(subject["kind"].text()).is_some_and(is_being_copied)
+    kind_of(tenant, subject).is_some_and(is_being_copied)
         && seconds_since(&event["metadata"]["creationTimestamp"]).is_some_and(|age| age < PATIENCE_SECONDS)
 }
 
-fn translate(tenant: &Tenant, key: &Key, mut event: Value) -> Option<Value> {
+fn translate(tenant: &Context, key: &Key, mut event: Value) -> Option<Value> {
     let mut subject = event.unset("involvedObject");
-    let kind = Kind::going_down(subject["kind"].text())?;
-    let name = kind.original_name(subject["name"].text())?.to_owned();
+    let kind = kind_of(tenant, &subject)?;
+    let name = kind.reserved.original_name(subject["name"].text())?.to_owned();
     let copy = tenant.copy_of(kind, &Key::new(key.namespace(), &name)).filter(|copy| subject["uid"] == *copy.uid)?;
     let uid = copy.origin.as_deref()?;
     // The kubelet was quicker than the pod's tokens. If they can't be issued, the syncer says so itself.

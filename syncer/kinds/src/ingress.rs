@@ -1,34 +1,27 @@
 //! Ingresses go down and their status up, if the operator has switched that on.
 
 use serde_json::Value;
+use syncer_cache::api::{Deletion, Resource};
+use syncer_cache::{Definition, Kind};
+use syncer_engine::{Context, Handler, Next, Outcome, Pair, take_transparent_metadata};
+use syncer_translate::json::{Json, is_set};
+use syncer_translate::metadata::is_within;
+use syncer_translate::{Key, Refusal, refuse};
 
-use super::{Handler, Kind, classes, config};
-use crate::api::{Deletion, Fields, Key, Resource};
-use crate::cache::{Side, Tag, field};
-use crate::engine::{Next, Outcome, Pair, take_transparent_metadata};
-use crate::json::{Json, is_set};
-use crate::metadata::is_within;
-use crate::policy::{Refusal, refuse};
-use crate::tenant::Tenant;
+use crate::catalog::{INGRESS, SECRET};
+use crate::classes;
 
-pub static HANDLER: Handler = Handler {
-    tags,
-    wake: |tenant, _, change| config::wake_secrets(tenant, change),
-    check,
-    ..Handler::down(Resource::new("networking.k8s.io/v1", "Ingress", "ingresses"), |tenant, key| {
-        Box::pin(reconcile(tenant, key))
-    })
-};
+static INGRESS_CLASS: Kind =
+    Kind(&Definition::of(Resource::new("networking.k8s.io/v1", "IngressClass", "ingressclasses")));
 
-fn tags(side: Side, namespace: &str, fields: &Fields<'_>) -> Vec<Tag> {
-    let spec: Value = field(fields, "spec").filter(|_| side == Side::Tenant).unwrap_or_default();
-    let names = spec["tls"].items().iter().filter_map(|tls| tls["secretName"].as_str());
-    names.map(|name| Tag::UsesSecret(Key::new(namespace, name))).collect()
+pub fn handlers() -> [Handler; 2] {
+    let ingresses = Handler { check, ..Handler::down(INGRESS, |tenant, _, key| Box::pin(reconcile(tenant, key))) };
+    [classes::handler(INGRESS_CLASS), ingresses]
 }
 
-fn check(tenant: &Tenant, ingress: &Value) -> Result<(), Refusal> {
+fn check(tenant: &Context, ingress: &Value) -> Result<(), Refusal> {
     let class = ingress["spec"]["ingressClassName"].text();
-    if !class.is_empty() && !classes::is_offered(tenant, Kind::IngressClass, class) {
+    if !class.is_empty() && !classes::is_offered(tenant, INGRESS_CLASS, class) {
         refuse!("the IngressClass {class:?} is not offered to this cluster");
     }
     check_routes(&tenant.profile.policy.ingress_domains, &ingress["spec"])
@@ -59,8 +52,8 @@ fn check_routes(domains: &[String], spec: &Value) -> Result<(), Refusal> {
     }
 }
 
-async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
-    let pair = Pair::load(tenant, Kind::Ingress, key);
+async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
+    let pair = Pair::load(tenant, INGRESS, key)?;
     let Some(original) = pair.current_original(Deletion::default()).await? else { return Ok(Next::Rest) };
     let ingress = original.value();
     check(tenant, &ingress)?;
@@ -68,7 +61,7 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
     let mut desired = pair.blank_copy(&ingress);
     desired.copy_from(&ingress, &["spec"]);
     for tls in desired.at("spec").each("tls") {
-        let name = tls["secretName"].as_str().map(|name| Kind::Secret.copy_name(name).into_owned());
+        let name = tls["secretName"].as_str().map(|name| SECRET.reserved.copy_name(name).into_owned());
         if name.as_ref().is_some_and(|name| name.contains('/')) {
             refuse!("a secretName can't name a namespace");
         }
@@ -84,7 +77,7 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
     };
     let mut copy = pair.apply_with(&desired, edit).await?.value();
     if !take_transparent_metadata(&pair, &ingress, &copy).await? {
-        tenant.cluster.set_status(Kind::Ingress, &original, &ingress, copy.unset("status")).await?;
+        tenant.cluster.set_status(INGRESS, &original, &ingress, copy.unset("status")).await?;
     }
     Ok(Next::Rest)
 }

@@ -1,38 +1,63 @@
 //! Namespaces go down, with the marks that prove whose they are, Pod Security labels and a network boundary.
 
-use serde_json::{Value, json};
-use vc_tenancy::{Owner, Purpose, keys};
+use serde_json::Value;
+use syncer_cache::api::{ApiError, Deletion};
+use syncer_cache::{Change, Entry, Side};
+use syncer_engine::{Context, Handler, Interest, Next, Outcome, Pair, Problem};
+use syncer_translate::namespace::translate;
+use syncer_translate::policy::quota::{Amount, Usage};
+use syncer_translate::{Key, Refusal, refuse};
 
-use super::{Handler, Kind, network};
-use crate::api::{Deletion, Key, Resource};
-use crate::engine::{Next, Outcome, Pair, Problem};
-use crate::json::Json;
-use crate::metadata::escaped_label;
-use crate::policy::quota::{Amount, Usage};
-use crate::policy::{Refusal, refuse};
-use crate::tenant::{Profile, Tenant};
+use crate::catalog::{CLAIM, NAMESPACE};
+use crate::network;
 
-pub static HANDLER: Handler = Handler {
-    // All of them, to know root namespaces and to see collisions.
-    super_filter: Some(""),
-    check,
-    usage: |_| Usage::one(Amount::Namespaces),
-    ..Handler::down(Resource::new("v1", "Namespace", "namespaces"), |tenant, key| Box::pin(reconcile(tenant, key)))
-};
+pub fn handler() -> Handler {
+    Handler {
+        // All of them, to know root namespaces and to see collisions.
+        super_filter: Some(""),
+        interests: [Interest::InTenant(Side::Super, CLAIM, on_claim)]
+            .into_iter()
+            .chain(network::boundary_interests())
+            .collect(),
+        check,
+        usage: |_| Usage::one(Amount::Namespaces),
+        // One of the tenant's that has not been deleted is being kept for its claims.
+        adopts: |_, _| true,
+        copies_metadata: false,
+        has_prepared: Some(network::has_boundary),
+        ..Handler::down(NAMESPACE, |tenant, _, key| Box::pin(reconcile(tenant, key)))
+    }
+}
 
-fn check(tenant: &Tenant, namespace: &Value) -> Result<(), Refusal> {
+/// A namespace that is kept for its claims goes with the last of them.
+fn on_claim(tenant: &Context, key: &Key, change: &Change) {
+    if change.new.as_ref().is_none_or(|claim| claim.deleting) {
+        tenant.enqueue(NAMESPACE, Key::global(key.namespace()));
+    }
+}
+
+/// Deleting the namespace would delete them, which is for their own handler to decide.
+async fn holds_claims(tenant: &Context, super_namespace: &str) -> Result<bool, ApiError> {
+    let mut found = false;
+    let listed = tenant.super_cluster.api.list(CLAIM.resource(), (super_namespace, ""), |fields| {
+        Entry::new(CLAIM, Side::Super, fields).map(|claim| found |= claim.origin.is_some() && !claim.deleting)
+    });
+    listed.await.map(|_| found)
+}
+
+fn check(tenant: &Context, namespace: &Value) -> Result<(), Refusal> {
     let key = Key::of(namespace);
-    let existing = tenant.shared.cluster.cached(Kind::Namespace, &tenant.target(Kind::Namespace, &key));
+    let existing = tenant.super_cluster.cached(NAMESPACE, &tenant.target(NAMESPACE, &key));
     if existing.is_some_and(|existing| !tenant.owns(&existing, key.name())) {
         refuse!("the name of this Namespace collides with another in the shared cluster; choose another name");
     }
     Ok(())
 }
 
-async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
-    let pair = Pair::load(tenant, Kind::Namespace, key);
-    let holds_claims = !tenant.shared.cluster.in_namespace(Kind::Claim, pair.target.name()).is_empty();
-    let is_kept = pair.stale_copy().is_some_and(|copy| holds_claims && !copy.deleting && pair.predates_restore(copy));
+async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
+    let pair = Pair::load(tenant, NAMESPACE, key)?;
+    let is_kept =
+        pair.stale_copy().is_some_and(|copy| !copy.deleting) && holds_claims(tenant, pair.target.name()).await?;
     let original = if is_kept { pair.original.clone() } else { pair.current_original(Deletion::default()).await? };
     let Some(original) = original else {
         network::forget(tenant, key.name());
@@ -47,65 +72,8 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
     let object = original.value();
     check(tenant, &object)?;
     pair.charge(&original, &object)?;
-    let mut desired = translate(&tenant.profile, &pair.target, &object);
-    pair.stamp(&mut desired);
+    let desired = translate(&tenant.profile, &pair.target, &object);
     pair.apply(&desired, &[]).await?;
     network::ensure_boundary(tenant, key.name(), pair.target.name()).await?;
     Ok(Next::Rest)
-}
-
-/// No label or annotation goes down as it is: on a namespace, any of them may be an order to the super cluster.
-pub(super) fn translate(profile: &Profile, target: &Key, namespace: &Value) -> Value {
-    let original = &namespace["metadata"];
-    let mut metadata = profile.own_metadata(target);
-    let labels = metadata.at("labels");
-    for (key, value) in original["labels"].strings() {
-        labels.set(&escaped_label(&key), value);
-    }
-    labels.set(keys::TENANT, profile.uid.as_str());
-    labels.set("pod-security.kubernetes.io/enforce", json!(profile.policy.pod_security));
-    let owner = Owner {
-        vc_uid: profile.uid.clone(),
-        vc_namespace: profile.namespace.clone(),
-        vc_name: profile.name.clone(),
-        purpose: Purpose::Tenant {
-            cluster_key: profile.cluster_key.clone(),
-            namespace: original["name"].text().to_owned(),
-            uid: original["uid"].text().to_owned(),
-        },
-    };
-    metadata.set("annotations", json!(owner.annotations()));
-    metadata.at("annotations").set(keys::UNISOLATED, (!profile.policy.network.isolated).then_some("true"));
-    json!({"metadata": metadata})
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::profile;
-
-    #[test]
-    fn a_tenant_can_not_relabel_its_way_out() {
-        let forged =
-            json!({"pod-security.kubernetes.io/enforce": "privileged", keys::TENANT: "other", "istio-injection": "on"});
-        let namespace = json!({"metadata": {"name": "shop", "uid": "n1", "labels": forged, "annotations": forged}});
-        let copy = translate(&profile(json!({})), &Key::global("key-shop"), &namespace);
-        let (labels, annotations) = (copy["metadata"]["labels"].strings(), copy["metadata"]["annotations"].strings());
-        assert_eq!((&*labels["pod-security.kubernetes.io/enforce"], &*labels[keys::TENANT]), ("baseline", "red-uid"));
-        assert!(!copy.to_string().contains("istio-injection"));
-        assert!(Owner::from_annotations(&annotations).unwrap().holds("red-uid", "shop"));
-    }
-
-    #[test]
-    fn only_the_operator_makes_a_namespace_unisolated() {
-        let claim = json!({keys::UNISOLATED: "true"});
-        let namespace = json!({"metadata": {"name": "shop", "labels": claim, "annotations": claim}});
-        let mut copy = Value::Null;
-        for (isolated, expected) in [(true, Value::Null), (false, json!("true")), (true, Value::Null)] {
-            let profile = profile(json!({"network": {"isolated": isolated}}));
-            let desired = translate(&profile, &Key::global("key-shop"), &namespace);
-            profile.filter.merge_down(&mut copy, &desired["metadata"], false);
-            assert_eq!(copy["annotations"][keys::UNISOLATED], expected);
-        }
-    }
 }

@@ -1,142 +1,90 @@
 //! Pods go down once, and their binding and status come up. A pod that has been in the super cluster never goes again.
 
 mod creation;
-mod downward;
 mod ending;
 mod gate;
-mod helpers;
-mod networking;
-mod placement;
-mod references;
-mod status;
-mod translate;
+mod pacing;
 mod update;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::Method;
-use serde::Deserialize;
 use serde_json::{Value, json};
-
-pub use self::creation::{check, check_template};
-#[cfg(test)]
-pub(super) use self::translate::metadata;
-use super::{Handler, Kind, config, node, tokens};
-use crate::api::{Deletion, Fields, Key, Resource};
-use crate::cache::{Change, Entry, Side, Tag, field};
-use crate::engine::{Next, Outcome, Pair, Problem, take_transparent_metadata};
-use crate::json::Json;
-use crate::policy::quota::Usage;
-use crate::policy::{self, refuse};
-use crate::tenant::Tenant;
-use crate::{lock, setup};
-
-pub static HANDLER: Handler = Handler {
-    tags,
-    wake,
-    check,
-    usage: |pod| policy::pod::usage(&pod["spec"]),
-    ..Handler::down(Resource::new("v1", "Pod", "pods"), |tenant, key| Box::pin(reconcile(tenant, key)))
+use syncer_cache::api::Deletion;
+use syncer_cache::{Entry, Part, Side};
+use syncer_engine::{
+    Context, Handler, Interest, Next, Outcome, Pair, Problem, note_own_write, take_transparent_metadata,
 };
+use syncer_translate::json::{Json, is_set};
+use syncer_translate::pod::{has_ended, status, usage_while};
+use syncer_translate::{Key, policy, refuse};
 
-pub fn has_ended(pod: &Value) -> bool {
-    matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
-}
+pub use self::creation::check_template;
+use crate::catalog::{NETWORK_POLICY, ON_NODE, POD};
+use crate::{node, tokens};
 
-pub fn account_of(spec: &Value) -> &str {
-    spec["serviceAccountName"].as_str().filter(|name| !name.is_empty()).unwrap_or("default")
-}
+/// A held pod is woken when its turn comes. This is in case it is not.
+const WHILE_HELD: Duration = Duration::from_secs(60);
 
-/// Whether a pod has ended is the copy's to say, since a tenant can write any status.
-pub fn usage_while(original: &Value, copy: &Value) -> Usage {
-    if has_ended(copy) { Usage::default() } else { policy::pod::usage(&original["spec"]).max(policy::pod::held(copy)) }
-}
-
-pub fn node_of(pod: &Entry) -> Option<&str> {
-    pod.tags.iter().find_map(|tag| if let Tag::OnNode(node) = tag { Some(node.name()) } else { None })
-}
-
-fn tags(side: Side, namespace: &str, fields: &Fields<'_>) -> Vec<Tag> {
-    #[derive(Default, Deserialize)]
-    #[serde(default, rename_all = "camelCase")]
-    struct Facts {
-        node_name: String,
-        phase: String,
-        #[serde(rename = "podIPs")]
-        pod_ips: Value,
-        labels: Labels,
-    }
-    #[derive(Default, Deserialize)]
-    struct Labels {
-        #[serde(default, rename = "tenancy.x-k8s.io/cluster")]
-        cluster: String,
-    }
-    let facts = |name| field::<Facts>(fields, name).unwrap_or_default();
-    let cluster = if side == Side::Super { facts("metadata").labels.cluster } else { String::new() };
-    let node = Some(facts("spec").node_name).filter(|node| !node.is_empty());
-    let mut tags: Vec<Tag> = node.map(|node| Tag::OnNode(Key::new(&cluster, &node))).into_iter().collect();
-    if side == Side::Super {
-        let status = facts("status");
-        let addresses = status.pod_ips.items().iter().filter(|_| !matches!(&*status.phase, "Succeeded" | "Failed"));
-        tags.extend(addresses.clone().filter_map(|address| Tag::address(&address["ip"])));
-        tags.extend(addresses.map(|address| Tag::HasAddress(Key::new(&cluster, address["ip"].text()))));
-    } else if fields.get("spec").is_some_and(|spec| references::may_name_secrets(spec.get())) {
-        let used = references::of(&field(fields, "spec").unwrap_or_default()).into_iter();
-        tags.extend(
-            used.filter(|(kind, _)| *kind == Kind::Secret).map(|(_, name)| Tag::UsesSecret(Key::new(namespace, &name))),
-        );
-    }
-    tags
-}
-
-fn wake(tenant: &Tenant, key: &Key, change: &Change) {
-    config::wake_secrets(tenant, change);
-    let departed = change.old.as_ref().filter(|_| change.is_arrival_or_departure());
-    let mut has_moved = false;
-    for tag in change.changed_tags() {
-        match tag {
-            Tag::OnNode(node) if departed.is_some() => tenant.enqueue(Kind::Node, Key::global(node.name())),
-            Tag::HasAddress(_) => has_moved = true,
-            _ => {}
-        }
-    }
-    if has_moved {
-        let slices =
-            tenant.cluster.all(Kind::EndpointSlice).into_iter().filter(|slice| slice.key != *setup::API_SERVER_SERVICE);
-        slices.for_each(|slice| tenant.enqueue(Kind::EndpointSlice, slice.key.clone()));
-    }
-    let Some(departed) = departed else { return };
-    let uid = if change.side == Side::Super { departed.origin.as_deref() } else { Some(&*departed.uid) };
-    uid.into_iter().for_each(|uid| tenant.enqueue(Kind::Tokens, tokens::key_for(key, uid)));
-    if change.side == Side::Super && tenant.cluster.cached(Kind::Pod, key).is_some_and(|pod| departed.is_copy_of(&pod))
-    {
-        lock(&tenant.notes.farewells).insert(key.clone(), departed.clone());
+pub fn handler() -> Handler {
+    Handler {
+        interests: vec![
+            Interest::InTenant(Side::Super, POD, ending::on_copy),
+            // A pod's labels say whether a policy selects it.
+            Interest::InTenant(Side::Tenant, NETWORK_POLICY, |tenant, policy, _| {
+                let pods = tenant.cluster.in_namespace(POD, policy.namespace());
+                pods.iter().for_each(|pod| tenant.enqueue(POD, pod.key.clone()));
+            }),
+        ],
+        is_urgent: |change| change.side == Side::Super && ON_NODE.keys(change.changed_tags()).next().is_some(),
+        check: creation::check,
+        usage: |pod| policy::pod::usage(&pod["spec"]),
+        usage_of_copy: Some(|copy| usage_while(copy, copy)),
+        ..Handler::down(POD, |tenant, _, key| Box::pin(reconcile(tenant, key)))
     }
 }
 
-async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
-    let pair = Pair::load(tenant, Kind::Pod, key);
-    let farewell = {
-        let mut farewells = lock(&tenant.notes.farewells);
-        let is_current = |last: &Arc<Entry>| pair.original.as_ref().is_some_and(|original| last.is_copy_of(original));
-        let farewell = farewells.get(key).cloned().filter(is_current);
-        if farewell.is_none() {
-            farewells.remove(key);
-        }
-        farewell
+/// Where a job has left a pod.
+enum Stage {
+    AwaitsScheduler,
+    Other(Next),
+}
+
+async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
+    let next = match sync(tenant, key).await {
+        Ok(Stage::AwaitsScheduler) => match pacing::patience_left(tenant, key) {
+            Some(left) => return Ok(Next::After(left)),
+            None => Ok(Next::Rest),
+        },
+        Err(Problem::OverBudget) => return Err(Problem::OverBudget),
+        Ok(Stage::Other(next)) => Ok(next),
+        Err(problem) => Err(problem),
     };
+    pacing::release(tenant, key);
+    next
+}
+
+async fn sync(tenant: &Context, key: &Key) -> Result<Stage, Problem> {
+    let pair = Pair::load(tenant, POD, key)?;
+    let last_state = ending::last_state(&pair);
     // The tenant has already waited for as long as it wanted to.
-    let Some(original) = pair.current_original(Deletion::after(0)).await? else { return Ok(Next::Rest) };
+    let Some(original) = pair.current_original(Deletion::after(0)).await? else { return Ok(Stage::Other(Next::Rest)) };
     let pod = original.value();
     let Some(copy) = pair.copy.clone() else {
-        if farewell.is_some() || status::was_created(&pod) || tokens::exist_for(tenant, &original) {
-            ending::without_copy(&pair, &original, &pod, farewell.as_deref()).await?;
+        if last_state.is_some() || status::was_created(&pod) || tokens::exist_for(tenant, &original) {
+            ending::without_copy(&pair, &original, &pod, last_state.as_deref()).await?;
         } else if original.deleting {
             ending::finish(&pair, &original, &pod).await?;
-        } else {
+        // While it has gates, what it asks of a node may still change.
+        } else if !is_set(&pod["spec"]["schedulingGates"]) && !has_ended(&pod) {
+            if !pacing::admit(tenant, key) {
+                return Ok(Stage::Other(Next::After(WHILE_HELD)));
+            }
             creation::create(&pair, &original, &pod).await?;
+            return Ok(Stage::AwaitsScheduler);
         }
-        return Ok(Next::Rest);
+        return Ok(Stage::Other(Next::Rest));
     };
     if !copy.is_copy_of(&original) {
         return Err(pair.name_is_taken());
@@ -150,10 +98,11 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
     };
     let up = pull(&pair, &original, &pod, &copied).await;
     let next = gate::explain_wait(tenant, key, &copied).await;
-    down.and(up).map(|()| next)
+    let has_verdict = is_set(&copied["spec"]["nodeName"]) || !copied["status"]["conditions"].items().is_empty();
+    down.and(up).map(|()| if has_verdict { Stage::Other(next) } else { Stage::AwaitsScheduler })
 }
 
-/// Makes one write at most. Each brings the pod back here, in its new version.
+/// Makes one write at most. Each but the status brings the pod back here, in its new version.
 async fn pull(pair: &Pair<'_>, original: &Arc<Entry>, pod: &Value, copy: &Value) -> Result<(), Problem> {
     let tenant = pair.tenant;
     match (pod["spec"]["nodeName"].text(), copy["spec"]["nodeName"].text()) {
@@ -166,20 +115,20 @@ async fn pull(pair: &Pair<'_>, original: &Arc<Entry>, pod: &Value, copy: &Value)
     }
     if !take_transparent_metadata(pair, pod, copy).await? {
         let status = status::translate(&tenant.profile, pod, copy);
-        tenant.cluster.set_status(Kind::Pod, original, pod, status).await?;
+        note_own_write(Side::Tenant, &*tenant.cluster.set_status(POD, original, pod, status).await?);
     }
     Ok(())
 }
 
-async fn bind(tenant: &Tenant, pod: &Entry, node: &str) -> Result<(), Problem> {
+async fn bind(tenant: &Context, pod: &Entry, node: &str) -> Result<(), Problem> {
     node::ensure(tenant, node).await?;
-    let pods = Kind::Pod.resource();
+    let pods = POD.resource();
     let binding =
         json!({"metadata": {"name": pod.key.name(), "uid": pod.uid}, "target": {"kind": "Node", "name": node}});
     // The answer is not the pod, so the cache stays behind until the watch tells.
-    if !pod.results_from(crate::cache::Part::Main, pod.version) {
+    if !pod.results_from(Part::Main, pod.version) {
         tenant.cluster.api.write(pods, Method::POST, &format!("{}/binding", pods.path(&pod.key)), &binding).await?;
-        pod.note_written(crate::cache::Part::Main, pod.version);
+        pod.note_written(Part::Main, pod.version);
     }
     Ok(())
 }

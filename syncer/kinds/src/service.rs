@@ -1,40 +1,29 @@
 //! Services go down with the addresses and ports that the webhook reserved for them. Load-balancer status goes up.
 
 mod alias;
+pub mod api_server;
 mod reservation;
+mod sorts;
 
 use serde_json::Value;
+use syncer_cache::api::Deletion;
+use syncer_engine::{Context, Handler, Next, Outcome, Pair, Problem, take_transparent_metadata};
+use syncer_translate::json::{Json, is_set};
+use syncer_translate::policy::Policy;
+use syncer_translate::{Key, Refusal, refuse};
 use vc_tenancy::keys;
 
-use self::alias::is_alias;
 pub use self::reservation::reserve;
-use super::{Handler, Kind};
-use crate::api::{Deletion, Key, Resource};
-use crate::engine::{Next, Outcome, Pair, Problem, take_transparent_metadata};
-use crate::json::{Json, is_set};
-use crate::policy::quota::{Amount, Usage};
-use crate::policy::{Policy, Refusal, refuse};
-use crate::tenant::Tenant;
+use self::sorts::{is_alias, is_only_a_name, usage};
+use crate::catalog::{API_SERVER_SERVICE, SERVICE};
 
-pub static HANDLER: Handler = Handler {
-    check: |tenant, service| check(&tenant.profile.policy, &service["spec"]),
-    usage,
-    adopts: |existing, object| existing.origin.is_none() && reservation::age(object).is_some(),
-    ..Handler::down(Resource::new("v1", "Service", "services"), |tenant, key| Box::pin(reconcile(tenant, key)))
-};
-
-/// That Service has the address of one in the root namespace, and needs no copy.
-pub fn is_api_server(key: &Key) -> bool {
-    (key.namespace(), key.name()) == ("default", "kubernetes")
-}
-
-/// The tenant's DNS answers for these.
-pub fn is_only_a_name(service: &Value) -> bool {
-    service["spec"]["type"] == "ExternalName"
-}
-
-fn usage(service: &Value) -> Usage {
-    if is_only_a_name(service) || is_alias(service) { Usage::default() } else { Usage::one(Amount::Services) }
+pub fn handler() -> Handler {
+    Handler {
+        check: |tenant, service| check(&tenant.profile.policy, &service["spec"]),
+        usage,
+        adopts: |existing, object| existing.origin.is_none() && reservation::age(object).is_some(),
+        ..Handler::down(SERVICE, |tenant, _, key| Box::pin(reconcile(tenant, key)))
+    }
 }
 
 fn check(policy: &Policy, spec: &Value) -> Result<(), Refusal> {
@@ -49,7 +38,7 @@ fn check(policy: &Policy, spec: &Value) -> Result<(), Refusal> {
     }
 }
 
-fn spec_down(tenant: &Tenant, service: &Value) -> Value {
+fn spec_down(tenant: &Context, service: &Value) -> Value {
     let mut spec = service["spec"].clone();
     let selector = spec["selector"].strings().into_iter();
     let selector = selector.map(|(key, value)| (tenant.profile.filter.pod_label(&key).into_owned(), value.into()));
@@ -57,15 +46,14 @@ fn spec_down(tenant: &Tenant, service: &Value) -> Value {
     spec
 }
 
-async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
-    if is_api_server(key) {
-        if tenant.is_set_up() {
-            crate::setup::place_api_server(tenant).await?;
-        }
-        return Ok(Next::Rest);
+async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
+    // That Service has the address of one in the root namespace, and needs no copy.
+    if *key == *API_SERVER_SERVICE {
+        return Ok(api_server::keep_placed(tenant).await.map(|()| Next::Rest)?);
     }
-    let _alone = tenant.notes.lock_service(key).await;
-    let pair = Pair::load(tenant, Kind::Service, key);
+    let locks = tenant.state::<reservation::Locks>();
+    let _alone = locks.lock(key).await;
+    let pair = Pair::load(tenant, SERVICE, key)?;
     let Some(original) = pair.current_original(Deletion::default()).await? else {
         return reservation::expire(&pair).await;
     };
@@ -84,7 +72,7 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
         }
         if (existing["spec"]["clusterIP"] != *address || is_alias(&existing)) && !copy.deleting {
             pair.confirm_original().await?;
-            tenant.shared.cluster.delete(Kind::Service, copy, Deletion::if_unchanged(copy.version)).await?;
+            tenant.super_cluster.delete(SERVICE, copy, Deletion::if_unchanged(copy.version)).await?;
             return Err(Problem::Stale);
         }
     }
@@ -99,7 +87,7 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
     if !take_transparent_metadata(&pair, &service, &copy).await? {
         let mut status = service["status"].clone();
         status.copy_from(&copy["status"], &["loadBalancer"]);
-        tenant.cluster.set_status(Kind::Service, &original, &service, status).await?;
+        tenant.cluster.set_status(SERVICE, &original, &service, status).await?;
     }
     Ok(Next::Rest)
 }
@@ -108,8 +96,10 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
 mod tests {
     use serde_json::json;
 
+    use syncer_translate::policy::quota::Usage;
+
     use super::*;
-    use crate::testing::profile;
+    use syncer_translate::testing::profile;
 
     #[test]
     fn the_annotation_of_an_alias_frees_no_real_service_from_the_quota() {

@@ -1,21 +1,23 @@
 //! ServiceAccounts go down as bare names, which pods need. Their tokens come from the tenant.
 
-use super::{Handler, Kind};
-use crate::api::{Deletion, Key, Resource};
-use crate::engine::{Next, Outcome, Pair};
-use crate::json::Json;
-use crate::tenant::Tenant;
+use syncer_cache::api::Deletion;
+use syncer_engine::{Context, Handler, Next, Outcome, Pair};
+use syncer_translate::Key;
+use syncer_translate::json::Json;
 
-pub static HANDLER: Handler = Handler {
-    // The super cluster makes that one in every namespace.
-    adopts: |existing, _| existing.origin.is_none() && existing.key.name() == "default",
-    ..Handler::down(Resource::new("v1", "ServiceAccount", "serviceaccounts"), |tenant, key| {
-        Box::pin(reconcile(tenant, key))
-    })
-};
+use crate::catalog::SERVICE_ACCOUNT;
 
-async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
-    let pair = Pair::load(tenant, Kind::ServiceAccount, key);
+pub fn handler() -> Handler {
+    Handler {
+        // The super cluster makes that one in every namespace.
+        adopts: |existing, _| existing.origin.is_none() && existing.key.name() == "default",
+        copies_metadata: false,
+        ..Handler::down(SERVICE_ACCOUNT, |tenant, _, key| Box::pin(reconcile(tenant, key)))
+    }
+}
+
+async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
+    let pair = Pair::load(tenant, SERVICE_ACCOUNT, key)?;
     let Some(original) = pair.current_original(Deletion::default()).await? else { return Ok(Next::Rest) };
     let mut object = original.value();
     pair.charge(&original, &object)?;

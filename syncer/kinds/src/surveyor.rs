@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use serde_json::Value;
+use syncer_cache::api::{ApiError, Resource, found};
+use syncer_cache::{Change, lock};
+use syncer_engine::{Handler, Interest, Platform};
+use syncer_translate::Key;
+use syncer_translate::json::Json;
+use syncer_translate::policy::survey::Survey;
 use tokio::sync::Notify;
 
-use crate::api::{ApiError, Key, Resource, found};
-use crate::json::Json;
-use crate::kinds::Kind;
-use crate::lock;
-use crate::policy::survey::Survey;
-use crate::shared::Shared;
+use crate::catalog::{ADDRESS, ENDPOINT_SLICE, NAMESPACE, NETWORK_POLICY, NODE, OTHER_POD, POD, USES_NODE_DNS};
 
 /// Kubernetes has them from 1.33, so they are asked for and not watched.
 const SERVICE_CIDRS: Resource = Resource::new("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
@@ -21,79 +22,94 @@ const SERVICE_CIDRS: Resource = Resource::new("networking.k8s.io/v1", "ServiceCI
 const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Surveyor {
+struct Surveyor {
     survey: Mutex<Arc<Survey>>,
     outdated: Notify,
     has_ipv6_pods: AtomicBool,
 }
 
-impl Surveyor {
-    pub fn survey(&self) -> Arc<Survey> {
-        lock(&self.survey).clone()
+/// Has the pods watched that are no copies, too.
+pub(crate) fn handler() -> Handler {
+    Handler {
+        interests: vec![
+            Interest::InSuperCluster(NODE, on_node),
+            Interest::InSuperCluster(POD, on_pod),
+            Interest::InSuperCluster(OTHER_POD, on_pod),
+        ],
+        ..Handler::watched(OTHER_POD, "labelSelector=%21tenancy.x-k8s.io/vcname")
     }
+}
 
-    pub(super) fn note_node_change(&self) {
-        self.outdated.notify_one();
+pub(crate) fn survey(platform: &Platform) -> Arc<Survey> {
+    lock(&platform.state::<Surveyor>().survey).clone()
+}
+
+fn on_node(platform: &Platform, change: &Change) {
+    if change.changed_tags().next().is_some() {
+        platform.state::<Surveyor>().outdated.notify_one();
     }
+}
 
-    pub(super) fn note_ipv6_pod(&self) {
-        if !self.has_ipv6_pods.swap(true, Relaxed) {
-            self.outdated.notify_one();
+fn on_pod(platform: &Platform, change: &Change) {
+    if ADDRESS.addresses(change.changed_tags()).any(|address| address.is_ipv6()) {
+        let surveyor = platform.state::<Surveyor>();
+        if !surveyor.has_ipv6_pods.swap(true, Relaxed) {
+            surveyor.outdated.notify_one();
         }
     }
 }
 
 /// Makes the first survey, and returns the task that makes the later ones.
-pub async fn start(shared: Arc<Shared>) -> Result<impl Future<Output = ()>, ApiError> {
-    let mut ranges = service_ranges(&shared).await?;
-    renew(&shared, &ranges);
+pub async fn start(platform: Arc<Platform>) -> Result<impl Future<Output = ()>, ApiError> {
+    let mut ranges = service_ranges(&platform).await?;
+    renew(&platform, &ranges);
     Ok(async move {
         loop {
             tokio::time::sleep(PAUSE).await;
-            let outdated = tokio::time::timeout(shared.settings.scan_interval(), shared.surveyor.outdated.notified());
+            let surveyor = platform.state::<Surveyor>();
+            let outdated = tokio::time::timeout(platform.settings.scan_interval(), surveyor.outdated.notified());
             let mut is_outdated = outdated.await.is_ok();
-            match service_ranges(&shared).await {
+            match service_ranges(&platform).await {
                 Ok(present) if present != ranges => (ranges, is_outdated) = (present, true),
                 Ok(_) => {}
                 Err(error) => tracing::warn!(%error, "can't list ServiceCIDRs"),
             }
             if is_outdated {
-                renew(&shared, &ranges);
+                renew(&platform, &ranges);
             }
         }
     })
 }
 
-async fn service_ranges(shared: &Shared) -> Result<Vec<IpNet>, ApiError> {
-    let body = found(shared.cluster.api.get_bytes(&SERVICE_CIDRS.collection("")).await)?;
+async fn service_ranges(platform: &Platform) -> Result<Vec<IpNet>, ApiError> {
+    let body = found(platform.super_cluster.api.read(&SERVICE_CIDRS, &SERVICE_CIDRS.collection("")).await)?;
     let list: Value = body.map(|body| serde_json::from_slice(&body)).transpose()?.unwrap_or_default();
     let listed = list["items"].items().iter().flat_map(|item| item["spec"]["cidrs"].items());
     let listed = listed.filter_map(|range| range.text().parse().ok());
-    Ok(listed.chain(shared.settings.service_ranges.iter().copied()).collect())
+    Ok(listed.chain(platform.settings.service_ranges.iter().copied()).collect())
 }
 
-fn renew(shared: &Shared, service_ranges: &[IpNet]) {
-    let nodes = shared.cluster.all(Kind::Node).into_iter().map(|node| node.value());
-    let new = Arc::new(Survey::new(nodes, service_ranges, shared.surveyor.has_ipv6_pods.load(Relaxed)));
-    let old = std::mem::replace(&mut *lock(&shared.surveyor.survey), new.clone());
+fn renew(platform: &Platform, service_ranges: &[IpNet]) {
+    let nodes = platform.super_cluster.all(NODE).into_iter().map(|node| node.value());
+    let new = Arc::new(Survey::new(nodes, service_ranges, platform.state::<Surveyor>().has_ipv6_pods.load(Relaxed)));
+    let old = std::mem::replace(&mut *lock(&platform.state::<Surveyor>().survey), new.clone());
     if old == new {
         return;
     }
-    if let Ok(policy) = shared.settings.policy_for("", "") {
+    if let Ok(policy) = platform.settings.policy_for("", "") {
         for advice in new.advice(&policy.network) {
             tracing::warn!(advice, "the nodes are too many to list in NetworkPolicies");
         }
     }
-    for tenant in shared.tenants() {
+    for tenant in platform.tenants() {
         let network = &tenant.profile.policy.network;
         if old.outside(network) != new.outside(network) {
-            [Kind::Namespace, Kind::NetworkPolicy, Kind::EndpointSlice]
-                .into_iter()
-                .for_each(|it| tenant.enqueue_all(it));
-        }
-        for (name, copy) in tenant.super_namespaces() {
-            if !super::present_openings(shared, copy.key.name()).is_empty() {
-                tenant.enqueue(Kind::Namespace, Key::global(&name));
+            [NAMESPACE, NETWORK_POLICY, ENDPOINT_SLICE].into_iter().for_each(|kind| tenant.enqueue_all(kind));
+        } else if old.possible_resolvers(network) != new.possible_resolvers(network) && network.resolvers.is_empty() {
+            for (name, namespace) in tenant.super_namespaces() {
+                if platform.super_cluster.has(POD, &USES_NODE_DNS.key(Key::global(&namespace))) {
+                    tenant.enqueue(NAMESPACE, Key::global(&name));
+                }
             }
         }
     }

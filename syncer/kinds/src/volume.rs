@@ -1,37 +1,29 @@
 //! The PersistentVolumes of a tenant's claims come up, without what says where they really are.
 
 use serde_json::{Value, json};
+use syncer_cache::api::{ApiError, found};
+use syncer_cache::{Change, Entry, Kind, Part};
+use syncer_engine::{Context, Handler, Next, Outcome, Platform, mirror, mirrored_metadata};
+use syncer_translate::json::Json;
+use syncer_translate::{Key, Refusal, refuse};
 
-use super::{Handler, Kind};
-use crate::api::{Fields, Key, Resource};
-use crate::cache::{Entry, Part, Side, Tag, field};
-use crate::engine::routing::claim_of;
-use crate::engine::{Next, Outcome, mirror, mirrored_metadata};
-use crate::json::Json;
-use crate::policy::{Refusal, refuse};
-use crate::tenant::Tenant;
+use crate::catalog::{BOUND_TO, CLAIM, VOLUME, claim_of};
 
 const MUTABLE: &[&str] = &["capacity", "accessModes", "persistentVolumeReclaimPolicy", "storageClassName", "claimRef"];
 
-pub static HANDLER: Handler = Handler {
-    tags,
-    sources,
-    check,
-    ..Handler::up(Resource::new("v1", "PersistentVolume", "persistentvolumes"), |tenant, key| {
-        Box::pin(reconcile(tenant, key))
-    })
-};
+pub fn handler() -> Handler {
+    Handler { sources, audience, check, ..Handler::up(VOLUME, |tenant, _, key| Box::pin(reconcile(tenant, key))) }
+}
 
-fn tags(side: Side, _: &str, fields: &Fields<'_>) -> Vec<Tag> {
-    let spec: Value = field(fields, "spec").filter(|_| side == Side::Super).unwrap_or_default();
-    let claim = &spec["claimRef"];
-    claim["name"].as_str().map(|name| Tag::BoundTo(Key::new(claim["namespace"].text(), name))).into_iter().collect()
+fn audience(platform: &Platform, change: &Change) -> Option<Vec<String>> {
+    let owners = change.states().filter_map(|volume| platform.tenant_of(claim_of(volume)?.namespace()));
+    Some(owners.map(|(tenant, _)| tenant.profile.uid.clone()).collect())
 }
 
 /// An edit would be undone, and a tenant that believes in it may delete a claim whose data it means to keep.
-fn check(tenant: &Tenant, volume: &Value) -> Result<(), Refusal> {
+fn check(tenant: &Context, volume: &Value) -> Result<(), Refusal> {
     let origin = volume["metadata"]["annotations"][vc_tenancy::keys::UID].text();
-    let source = tenant.shared.cluster.cached(Kind::Volume, &Key::of(volume)).filter(|source| *source.uid == *origin);
+    let source = tenant.super_cluster.cached(VOLUME, &Key::of(volume)).filter(|source| *source.uid == *origin);
     let policy = |volume: &Value| volume["spec"]["persistentVolumeReclaimPolicy"].clone();
     if source.is_some_and(|source| policy(&source.value()) != policy(volume)) {
         refuse!("only the operator of the shared cluster can change the reclaim policy of this volume");
@@ -39,21 +31,23 @@ fn check(tenant: &Tenant, volume: &Value) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn sources(tenant: &Tenant) -> Vec<Key> {
-    let claims = tenant.cluster.all(Kind::Claim).into_iter().map(|claim| claim.value());
-    claims.filter_map(|claim| claim["spec"]["volumeName"].as_str().map(Key::global)).collect()
+fn sources(tenant: &Context, _: Kind) -> Vec<Key> {
+    let bound = |(_, namespace): (_, String)| {
+        tenant.super_cluster.tags_starting_with(VOLUME, &BOUND_TO.key(Key::new(&namespace, "")))
+    };
+    tenant.super_namespaces().into_iter().flat_map(bound).map(|(_, volume)| volume).collect()
 }
 
-async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
-    let source = tenant.shared.cluster.cached(Kind::Volume, key);
+async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
+    let source = tenant.super_cluster.cached(VOLUME, key);
     let desired = source.and_then(|source| Some(translate(&source, claim_reference(tenant, &source)?)));
     let edit = |image: &mut Value, desired: &Value| image.at("spec").copy_from(&desired["spec"], MUTABLE);
-    let image = mirror(tenant, Kind::Volume, key, desired.as_ref(), edit).await?;
+    let image = mirror(tenant, VOLUME, key, desired.as_ref(), edit).await?;
     match (image, desired) {
         (Some(image), Some(mut desired)) => {
             let object = image.value();
             if object["status"]["phase"] != desired["status"]["phase"] {
-                tenant.cluster.set_status(Kind::Volume, &image, &object, desired.unset("status")).await?;
+                tenant.cluster.set_status(VOLUME, &image, &object, desired.unset("status")).await?;
             }
         }
         (_, None) => release_finalizers(tenant, key).await?,
@@ -63,24 +57,24 @@ async fn reconcile(tenant: &Tenant, key: &Key) -> Outcome {
 }
 
 /// The tenant's controller-manager holds on to a volume that looks bound, and nothing there would ever unbind it.
-async fn release_finalizers(tenant: &Tenant, key: &Key) -> Result<(), crate::api::ApiError> {
-    let Some(image) = tenant.cluster.cached(Kind::Volume, key).filter(|image| image.deleting) else { return Ok(()) };
+async fn release_finalizers(tenant: &Context, key: &Key) -> Result<(), ApiError> {
+    let Some(image) = tenant.cluster.cached(VOLUME, key).filter(|image| image.deleting) else { return Ok(()) };
     let mut object = image.value();
     let finalizers = object.at("metadata").list("finalizers");
     let Some(index) = finalizers.iter().position(|name| name == "kubernetes.io/pv-protection") else { return Ok(()) };
     finalizers.remove(index);
-    crate::api::found(tenant.cluster.update(Kind::Volume, Part::Main, &object).await).map(drop)
+    found(tenant.cluster.update(VOLUME, Part::Main, &object).await).map(drop)
 }
 
 /// The tenant's claim that a volume is bound to, or was before it was released.
-fn claim_reference(tenant: &Tenant, source: &Entry) -> Option<Value> {
+fn claim_reference(tenant: &Context, source: &Entry) -> Option<Value> {
     let claim = claim_of(source)?;
     let (_, namespace) =
-        tenant.shared.tenant_of(claim.namespace()).filter(|(owner, _)| owner.profile.uid == tenant.profile.uid)?;
+        tenant.platform.tenant_of(claim.namespace()).filter(|(owner, _)| owner.profile.uid == tenant.profile.uid)?;
     let bound_uid = source.value()["spec"]["claimRef"]["uid"].clone();
-    let uid = match tenant.shared.cluster.cached(Kind::Claim, claim).filter(|copy| bound_uid == *copy.uid) {
+    let uid = match tenant.super_cluster.cached(CLAIM, claim).filter(|copy| bound_uid == *copy.uid) {
         Some(copy) => json!(copy.origin),
-        None => tenant.cluster.cached(Kind::Volume, &source.key)?.value()["spec"]["claimRef"]["uid"].clone(),
+        None => tenant.cluster.cached(VOLUME, &source.key)?.value()["spec"]["claimRef"]["uid"].clone(),
     };
     Some(
         json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": claim.name(), "uid": uid}),
@@ -100,13 +94,15 @@ fn translate(source: &Entry, claim: Value) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::entry;
 
     #[test]
     fn capacity_and_policy_are_true_and_the_source_is_hidden() {
         let spec = json!({"capacity": {"storage": "2Gi"}, "persistentVolumeReclaimPolicy": "Retain", "nfs": {"server": "private"}});
         let volume = json!({"metadata": {"name": "v", "annotations": {"a": "private"}}, "spec": spec});
-        let image = translate(&entry(Kind::Volume, &volume), json!({"name": "c"}));
+        let image = translate(
+            &Entry::from_json(VOLUME, syncer_cache::Side::Super, volume.to_string().as_bytes()).unwrap(),
+            json!({"name": "c"}),
+        );
         assert!(!image.to_string().contains("private"));
         assert_eq!(
             (&image["spec"]["capacity"], &image["spec"]["persistentVolumeReclaimPolicy"]),

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use vc_tenancy::names::short_hash;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Member {
     pub name: String,
     pub identity: String,
@@ -22,12 +22,19 @@ pub enum Step {
     Release,
 }
 
+/// Rendezvous hashing: a replica that comes or goes moves only its own share.
+pub fn preferred<'a>(members: impl IntoIterator<Item = &'a Member>, tenant: &str) -> Option<&'a Member> {
+    members.into_iter().max_by_key(|member| short_hash(&format!("{} {tenant}", member.name), 16))
+}
+
+/// Among those that can take tenants.
+pub fn is_preferred(me: &str, members: &[Member], tenant: &str) -> bool {
+    preferred(members.iter().filter(|member| member.address.is_some()), tenant).is_some_and(|it| it.identity == me)
+}
+
 /// `holder` is from the tenant's Lease, if there is one, and must have been read before `members`.
 pub fn next_step(me: &str, members: &[Member], tenant: &str, is_served: bool, holder: Option<&str>) -> Step {
-    // Rendezvous hashing: a replica that comes or goes moves only its own share.
-    let ready = members.iter().filter(|member| member.address.is_some());
-    let preferred = ready.max_by_key(|member| short_hash(&format!("{} {tenant}", member.name), 16));
-    let is_preferred = preferred.is_some_and(|member| member.identity == me);
+    let is_preferred = is_preferred(me, members, tenant);
     match holder {
         Some(holder) if holder == me && is_served && is_preferred => Step::Serve,
         Some(holder) if holder == me => Step::Release,
@@ -43,7 +50,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use syncer_translate::testing::seeded;
 
     fn members(count: usize) -> Vec<Member> {
         let member = |n| Member { name: format!("m{n}"), identity: format!("m{n}_1"), address: "[::1]:1".parse().ok() };

@@ -1,139 +1,191 @@
-//! Claims and releases tenants, starts and stops their sessions, and reports on them in their Leases.
+//! Claims and releases tenants, and starts and stops their sessions.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use serde_json::{Value, json};
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+use serde_json::json;
+use syncer_cache::api::{ApiError, Deletion};
+use syncer_cache::clock::micro_time;
+use syncer_cache::{Entry, Part};
+use syncer_engine::{Engine, ownership};
+use syncer_translate::json::{Json, fingerprint};
+use tokio::time::{sleep, timeout};
 use vc_tenancy::{VirtualCluster, keys, syncer_lease};
 
-use super::Membership;
-use super::assignment::{Member, Step, next_step};
-use crate::api::{ApiError, Deletion, Key};
-use crate::cache::{Entry, Part};
-use crate::clock::micro_time;
-use crate::json::Json;
-use crate::kinds::Kind;
-use crate::shared::Shared;
-use crate::tenant::Session;
+use super::assignment::{Member, Step, is_preferred, next_step};
+use super::membership::Membership;
+use super::reports::Reports;
+use super::watched::{TENANT_LEASE, VIRTUAL_CLUSTER, lease_key};
+use crate::tenant::{KUBECONFIG, Means, Session};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Changes come in bursts, and each pass asks the apiserver.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-/// Each report has the manager write a status, so in a burst they would rival the pods.
-const USAGE_INTERVAL: Duration = Duration::from_secs(5);
+const WRITES_AT_ONCE: usize = 16;
 
-pub struct Fleet<'a> {
-    shared: Arc<Shared>,
-    membership: &'a Membership,
+pub struct Fleet {
+    engine: Arc<Engine>,
     sessions: HashMap<String, Session>,
-    /// The tenants whose usage has been reported within the last interval, and when.
-    reported: HashMap<String, Instant>,
+    /// The identity under which this replica last claimed each tenant that the engine may hold.
+    claimed_as: HashMap<String, String>,
+    /// For each tenant, a fingerprint of all that was last acted on.
+    settled: HashMap<String, u64>,
+    reports: Reports,
 }
 
-/// The identity of the replica that last claimed a tenant.
-pub fn holder_of(shared: &Shared, vc_uid: &str) -> Option<String> {
-    let lease = shared.cluster.cached(Kind::Lease, &Key::new(&shared.namespace, &syncer_lease(vc_uid)))?;
-    Some(lease.value()["spec"]["holderIdentity"].text().to_owned())
+/// A tenant as the caches have it.
+#[derive(Default)]
+struct Found {
+    cluster: Option<Arc<Entry>>,
+    lease: Option<Arc<Entry>>,
 }
 
-impl<'a> Fleet<'a> {
-    pub fn new(shared: Arc<Shared>, membership: &'a Membership) -> Self {
-        Self { shared, membership, sessions: HashMap::new(), reported: HashMap::new() }
+/// What has to be done about it.
+struct Plan {
+    uid: String,
+    fingerprint: u64,
+    step: Step,
+    served: Option<Arc<VirtualCluster>>,
+    holder: Option<String>,
+    found: Found,
+}
+
+impl Fleet {
+    pub fn new(engine: Arc<Engine>) -> Self {
+        let (sessions, claimed_as, settled, reports) = Default::default();
+        Self { engine, sessions, claimed_as, settled, reports }
     }
 
-    pub async fn run(mut self) {
+    pub async fn run(&mut self, membership: &Membership, means: Arc<Means>) -> Infallible {
         loop {
-            if let Err(error) = self.pass().await {
+            if let Err(error) = self.pass(membership, &means).await {
                 tracing::warn!(%error, "can't read the replicas' Leases");
             }
-            self.shared.metrics.queued.set(self.shared.workers.queued() as i64);
-            tokio::time::sleep(SHORTEST_INTERVAL).await;
-            let _ = tokio::time::timeout(INTERVAL - SHORTEST_INTERVAL, self.shared.fleet_changed.notified()).await;
+            sleep(SHORTEST_INTERVAL).await;
+            let _ = timeout(INTERVAL - SHORTEST_INTERVAL, means.news.notified()).await;
         }
     }
 
-    async fn pass(&mut self) -> Result<(), ApiError> {
-        self.reported.retain(|_, at| at.elapsed() < USAGE_INTERVAL);
-        let cluster = &self.shared.cluster;
-        let with_uid = |lease: Arc<Entry>| (lease.value()["metadata"]["labels"][keys::TENANT].text().to_owned(), lease);
-        let leases: HashMap<String, Arc<Entry>> = cluster.all(Kind::Lease).into_iter().map(with_uid).collect();
-        let members = self.membership.look_around().await?;
-        let served = cluster.all(Kind::VirtualCluster).into_iter().filter_map(|entry| {
-            let tenant = entry.parse::<VirtualCluster>().ok().filter(VirtualCluster::is_served)?;
-            Some((entry.uid.to_string(), tenant))
-        });
-        let served: HashMap<String, VirtualCluster> = served.collect();
+    /// Stops all work, and forgets nothing.
+    pub async fn pause(&mut self) {
+        join_all(self.sessions.drain().map(|(_, session)| session.stop())).await;
+        // A pass that was cut short may have dropped a session that it was stopping.
+        join_all(self.claimed_as.keys().map(|uid| self.engine.pause(uid))).await;
+        self.settled.clear();
+    }
 
-        let uids: BTreeSet<String> = leases.keys().chain(served.keys()).chain(self.sessions.keys()).cloned().collect();
-        for uid in uids {
-            match self.tend(&uid, served.get(&uid), leases.get(&uid), &members).await {
-                Err(error) if !error.is_conflict() => tracing::warn!(uid, %error, "can't write a tenant's Lease"),
-                _ => {}
+    async fn pass(&mut self, membership: &Membership, means: &Arc<Means>) -> anyhow::Result<()> {
+        let found = self.find();
+        let (me, members) = (membership.identity.as_str(), membership.look_around().await?);
+        self.settled.retain(|uid, _| found.contains_key(uid));
+        let plans: Vec<Plan> =
+            found.into_iter().filter_map(|(uid, found)| self.plan(me, &members, uid, found)).collect();
+
+        let is_current = |plan: &Plan, session: &Session| {
+            plan.step == Step::Serve
+                && plan.served.as_ref().is_some_and(|cluster| session.serves(&means.engine, cluster))
+        };
+        let outdated = plans.iter().filter(|plan| self.sessions.get(&plan.uid).is_some_and(|it| !is_current(plan, it)));
+        let outdated: Vec<_> = outdated.collect();
+        join_all(outdated.iter().filter_map(|plan| self.sessions.remove(&plan.uid)).map(Session::stop)).await;
+        plans.iter().for_each(|plan| self.let_go(plan, me, &members));
+
+        let writes = plans.into_iter().map(|plan| async { (write_lease(&means.engine, &plan, me).await, plan) });
+        let mut writes = stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(WRITES_AT_ONCE);
+        while let Some((written, plan)) = writes.next().await {
+            match written {
+                Ok(()) => self.settle(plan, me, means),
+                Err(error) if error.is_conflict() => {}
+                Err(error) => tracing::warn!(uid = plan.uid, %error, "can't write a tenant's Lease"),
             }
         }
+        self.reports.write(&self.engine, me, &self.sessions).await;
         Ok(())
     }
 
-    async fn tend(
-        &mut self,
-        uid: &str,
-        tenant: Option<&VirtualCluster>,
-        lease: Option<&Arc<Entry>>,
-        members: &[Member],
-    ) -> Result<(), ApiError> {
-        let object = lease.map(|lease| lease.value());
-        let holder = object.as_ref().map(|lease| lease["spec"]["holderIdentity"].text());
-        let step = next_step(self.membership.identity(), members, uid, tenant.is_some(), holder);
-        let is_current =
-            |session: &Session| step == Step::Serve && tenant.is_some_and(|it| session.serves(&self.shared, it));
-        if !self.sessions.get(uid).is_some_and(is_current)
-            && let Some(session) = self.sessions.remove(uid)
-        {
-            session.stop().await;
+    fn find(&self) -> BTreeMap<String, Found> {
+        let cluster = &self.engine.platform.super_cluster;
+        let known = self.settled.keys().chain(self.claimed_as.keys());
+        let mut found: BTreeMap<String, Found> = known.map(|uid| (uid.clone(), Found::default())).collect();
+        for entry in cluster.all(VIRTUAL_CLUSTER) {
+            found.entry(entry.uid.to_string()).or_default().cluster = Some(entry.clone());
         }
-
-        match (step, tenant, lease) {
-            (Step::Release, _, Some(lease)) => {
-                return self.shared.cluster.delete(Kind::Lease, lease, Deletion::if_unchanged(lease.version)).await;
+        let prefix = syncer_lease("");
+        for lease in cluster.all(TENANT_LEASE) {
+            if let Some(uid) = lease.key.name().strip_prefix(&prefix) {
+                found.entry(uid.to_owned()).or_default().lease = Some(lease.clone());
             }
-            (Step::Claim, ..) => self.claim(uid, object).await?,
-            (Step::Serve, ..) => self.report(uid, object.unwrap_or_default()).await?,
-            _ => return Ok(()),
         }
-        if let Some(tenant) = tenant {
-            self.sessions.entry(uid.to_owned()).or_insert_with(|| Session::start(&self.shared, tenant));
-        }
-        Ok(())
+        found
     }
 
-    async fn claim(&self, uid: &str, lease: Option<Value>) -> Result<(), ApiError> {
-        let spec = json!({"holderIdentity": self.membership.identity(), "acquireTime": micro_time()});
-        let cluster = &self.shared.cluster;
-        if let Some(mut lease) = lease {
+    /// `None` if nothing has changed, which is told without parsing anything.
+    fn plan(&self, me: &str, members: &[Member], uid: String, found: Found) -> Option<Plan> {
+        let platform = &self.engine.platform;
+        let root = ownership::root_namespace_of(&platform.super_cluster, &uid);
+        let credentials =
+            root.map(|root| platform.super_cluster.in_namespace(KUBECONFIG, root.name())).unwrap_or_default();
+        let versions =
+            [&found.cluster, &found.lease, &credentials.first().cloned()].map(|it| it.as_ref().map(|it| it.version));
+        let fingerprint = fingerprint(&(versions, members));
+        if self.settled.get(&uid) == Some(&fingerprint) {
+            return None;
+        }
+        let served =
+            found.cluster.as_ref().and_then(|entry| entry.parse().ok()).filter(VirtualCluster::is_served).map(Arc::new);
+        let holder = found.lease.as_ref().map(|lease| lease.value()["spec"]["holderIdentity"].text().to_owned());
+        let step = next_step(me, members, &uid, served.is_some(), holder.as_deref());
+        Some(Plan { uid, fingerprint, step, served, holder, found })
+    }
+
+    /// What is known of a tenant stays only while nobody else can have written for it.
+    fn let_go(&mut self, plan: &Plan, me: &str, members: &[Member]) {
+        let is_unbroken =
+            matches!(plan.step, Step::Claim | Step::Serve) && plan.holder.as_ref() == self.claimed_as.get(&plan.uid);
+        if !is_unbroken && self.claimed_as.remove(&plan.uid).is_some() {
+            self.engine.release(&plan.uid);
+        }
+        if plan.found.cluster.is_none() {
+            self.engine.forget(&plan.uid);
+        } else if !is_preferred(me, members, &plan.uid) {
+            self.engine.set_aside(&plan.uid);
+        }
+    }
+
+    fn settle(&mut self, plan: Plan, me: &str, means: &Arc<Means>) {
+        if let Some(cluster) = plan.served.filter(|_| matches!(plan.step, Step::Claim | Step::Serve)) {
+            self.claimed_as.insert(plan.uid.clone(), me.to_owned());
+            self.sessions.entry(plan.uid.clone()).or_insert_with(|| Session::start(means, &cluster));
+        }
+        if plan.found.cluster.is_some() || plan.found.lease.is_some() {
+            self.settled.insert(plan.uid, plan.fingerprint);
+        } else {
+            self.settled.remove(&plan.uid);
+        }
+    }
+}
+
+async fn write_lease(engine: &Engine, plan: &Plan, me: &str) -> Result<(), ApiError> {
+    let (cluster, key) = (&engine.platform.super_cluster, lease_key(&engine.platform, &plan.uid));
+    let spec = json!({"holderIdentity": me, "acquireTime": micro_time()});
+    match (plan.step, &plan.found.lease) {
+        (Step::Release, Some(lease)) => {
+            cluster.delete(TENANT_LEASE, lease, Deletion::if_unchanged(lease.version)).await
+        }
+        (Step::Claim, Some(lease)) => {
+            let mut lease = lease.value();
             lease.set("spec", spec);
-            return cluster.update(Kind::Lease, Part::Main, &lease).await.map(drop);
+            cluster.update(TENANT_LEASE, Part::Main, &lease).await.map(drop)
         }
-        let metadata =
-            json!({"namespace": self.shared.namespace, "name": syncer_lease(uid), "labels": {keys::TENANT: uid}});
-        cluster.create(Kind::Lease, &json!({"metadata": metadata, "spec": spec})).await.map(drop)
-    }
-
-    async fn report(&mut self, uid: &str, lease: Value) -> Result<(), ApiError> {
-        let Some(session) = self.sessions.get(uid) else { return Ok(()) };
-        let mut annotations = lease["metadata"]["annotations"].strings();
-        annotations.remove(keys::SYNC_ERROR);
-        annotations.extend(session.error().map(|error| (keys::SYNC_ERROR.to_owned(), error)));
-        let is_due = !annotations.contains_key(keys::USAGE) || !self.reported.contains_key(uid);
-        if let Some(tenant) = self.shared.tenant(uid).filter(|tenant| is_due && tenant.is_set_up()) {
-            annotations.insert(keys::USAGE.to_owned(), tenant.ledger().total().amounts().to_string());
+        (Step::Claim, None) => {
+            let metadata =
+                json!({"namespace": key.namespace(), "name": key.name(), "labels": {keys::TENANT: plan.uid}});
+            cluster.create(TENANT_LEASE, &json!({"metadata": metadata, "spec": spec})).await.map(drop)
         }
-        if annotations != lease["metadata"]["annotations"].strings() {
-            self.reported.insert(uid.to_owned(), Instant::now());
-            let mut lease = lease;
-            lease.at("metadata").set("annotations", json!(annotations));
-            self.shared.cluster.update(Kind::Lease, Part::Main, &lease).await?;
-        }
-        Ok(())
+        _ => Ok(()),
     }
 }

@@ -7,17 +7,19 @@ use std::time::{Duration, Instant};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::StatusCode;
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use serde_json::{Value, json};
+use syncer_cache::api::{ApiError, counting_writes};
+use syncer_engine::{Context, Handler, Problem};
+use syncer_kinds::catalog::{API_SERVER_SERVICE, SERVICE, VOLUME};
+use syncer_kinds::{endpoints, pod, service};
+use syncer_translate::json::{Json, fingerprint};
+use syncer_translate::{Key, Refusal, refuse};
+use vc_daemon::Backoff;
 use vc_tenancy::names::is_dns_label;
 
-use super::Failure;
-use crate::api::{ApiError, Key};
-use crate::engine::Problem;
-use crate::json::{Json, fingerprint};
-use crate::kinds::{Kind, endpoints, pod, service};
-use crate::policy::Refusal;
-use crate::tenant::Tenant;
+use super::failure::Failure;
+use super::identity::Endpoint;
 
 /// A dry run of a Service with this name gets a label of this name, which shows that the webhook is being called.
 pub const PROBE: &str = "vc-syncer-probe";
@@ -28,12 +30,13 @@ const MAX_SERVICE_REVIEW: usize = 2 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// A namespace that is deleted and made again takes some seconds to be back in the super cluster.
 const PATIENCE: Duration = Duration::from_secs(25);
-const RETRY_PAUSE: Duration = Duration::from_millis(25);
+const RETRY: Backoff = Backoff::new(Duration::from_millis(30), Duration::from_millis(500));
 
-pub async fn answer(tenant: &Tenant, body: Incoming) -> Result<Value, Failure> {
+pub async fn answer(tenant: &Context, body: Incoming) -> Result<Value, Failure> {
     let unreadable =
         |cause: &dyn std::fmt::Display| Failure(StatusCode::BAD_REQUEST, format!("the review can't be read: {cause}"));
-    let _turn = tenant.endpoint.reviews.acquire().await;
+    let endpoint = tenant.state::<Endpoint>();
+    let _turn = endpoint.room_for_review(body.size_hint().exact()).await;
     let body = tokio::time::timeout(READ_TIMEOUT, Limited::new(body, MAX_REVIEW).collect()).await;
     let body = body.map_err(|error| unreadable(&error))?.map_err(|error| unreadable(&error))?.to_bytes();
     let mut request = serde_json::from_slice::<Value>(&body).map_err(|error| unreadable(&error))?.unset("request");
@@ -42,16 +45,16 @@ pub async fn answer(tenant: &Tenant, body: Incoming) -> Result<Value, Failure> {
     let mut object = request.unset("object");
     object.at("metadata").unset("managedFields");
 
-    let kind =
-        Kind::going_down(request["kind"]["kind"].text()).filter(|kind| tenant.shared.kinds().any(|on| on == *kind));
-    let verdict = match kind {
-        Some(Kind::Service) if size > MAX_SERVICE_REVIEW => Err(Problem::Refused("the Service is too large".into())),
-        Some(Kind::Service) => admit_service(tenant, &request, &object).await,
-        _ => check(tenant, kind, &request, &object).map(|()| None).map_err(Problem::from),
+    let handler = tenant.platform.registry.going_down(request["kind"]["group"].text(), request["kind"]["kind"].text());
+    let verdict = match &handler {
+        Some(handler) if handler.kind != SERVICE => check(tenant, handler, &request, &object).map(|()| None),
+        Some(_) if size > MAX_SERVICE_REVIEW => Err(Problem::Refused("the Service is too large".into())),
+        Some(handler) => admit_service(tenant, handler, &request, &object).await,
+        None => check_other(tenant, &request, &object).map(|()| None).map_err(Problem::from),
     };
     let outcome = if verdict.is_ok() { "allowed" } else { "refused" };
-    let label = kind.map_or("other", |kind| kind.resource().kind);
-    tenant.shared.metrics.admissions.get_or_create(&[("kind", label), ("outcome", outcome)]).inc();
+    let label = handler.map_or("other", |handler| handler.kind.resource().kind);
+    tenant.platform.metrics.admissions.get_or_create(&[("kind", label), ("outcome", outcome)]).inc();
 
     let mut response = json!({"uid": request["uid"], "allowed": verdict.is_ok()});
     match verdict {
@@ -65,7 +68,7 @@ pub async fn answer(tenant: &Tenant, body: Incoming) -> Result<Value, Failure> {
     Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
 }
 
-fn status(tenant: &Tenant, namespace: &str, problem: &Problem) -> Value {
+fn status(tenant: &Context, namespace: &str, problem: &Problem) -> Value {
     let message = tenant.profile.in_tenant_names(&problem.to_string(), namespace);
     match problem {
         // What the super cluster finds invalid, the tenant's apiserver would have too, in the same words.
@@ -79,51 +82,64 @@ fn status(tenant: &Tenant, namespace: &str, problem: &Problem) -> Value {
     }
 }
 
-fn check(tenant: &Tenant, kind: Option<Kind>, request: &Value, object: &Value) -> Result<(), Refusal> {
-    let Some(kind) = kind else {
-        let template = |workload: &Value| match request["kind"]["kind"].text() {
-            "CronJob" => workload["spec"]["jobTemplate"]["spec"]["template"].clone(),
-            _ => workload["spec"]["template"].clone(),
-        };
-        return match request["kind"]["kind"].text() {
-            "PersistentVolume" => (Kind::Volume.handler().check)(tenant, object),
-            "Endpoints" => endpoints::check_subsets(tenant, object),
-            // What is no longer allowed can still be scaled down.
-            _ if template(object) == template(&request["oldObject"]) => Ok(()),
-            workload => pod::check_template(tenant, workload, &template(object)),
-        };
-    };
-    (kind.handler().check)(tenant, object)?;
-    let usage = (kind.handler().usage)(object).with_bytes(object.to_string().len());
-    tenant.ledger().hold(kind, &Key::of(object), usage, (request["dryRun"] != true).then(Instant::now))
+fn check(tenant: &Context, handler: &Handler, request: &Value, object: &Value) -> Result<(), Problem> {
+    (handler.check)(tenant, object)?;
+    let usage = (handler.usage)(object).with_bytes(object.to_string().len());
+    Ok(tenant.ledger().hold(&(handler.kind, Key::of(object)), usage, Instant::now(), request["dryRun"] == true)?)
 }
 
-async fn admit_service(tenant: &Tenant, request: &Value, object: &Value) -> Result<Option<Value>, Problem> {
+/// For the kinds that are not copied.
+fn check_other(tenant: &Context, request: &Value, object: &Value) -> Result<(), Refusal> {
+    let kind = request["kind"]["kind"].text();
+    let template = |workload: &'_ Value| match kind {
+        "CronJob" => workload["spec"]["jobTemplate"]["spec"]["template"].clone(),
+        _ => workload["spec"]["template"].clone(),
+    };
+    match kind {
+        "PersistentVolume" => tenant.platform.registry.get(VOLUME).map_or(Ok(()), |it| (it.check)(tenant, object)),
+        "Endpoints" => endpoints::check_subsets(tenant, object),
+        // The webhook is called for nothing else about a node.
+        "Node" => refuse!("only the shared cluster can tell that a node has stopped"),
+        // What is no longer allowed can still be scaled down.
+        _ if template(object) == template(&request["oldObject"]) => Ok(()),
+        workload => pod::check_template(tenant, workload, &template(object)),
+    }
+}
+
+async fn admit_service(
+    tenant: &Context,
+    handler: &Handler,
+    request: &Value,
+    object: &Value,
+) -> Result<Option<Value>, Problem> {
     let mut service = object.clone();
     service.at("metadata").set("namespace", request["namespace"].clone());
     if request["dryRun"] == true {
-        check(tenant, Some(Kind::Service), request, &service)?;
+        check(tenant, handler, request, &service)?;
         service.at("metadata").at("labels").set(PROBE, "true");
         return Ok((object["metadata"]["name"] == PROBE).then_some(service));
     }
-    (Kind::Service.handler().check)(tenant, &service)?;
+    (handler.check)(tenant, &service)?;
     let prefix = object["metadata"]["generateName"].text();
     if object["metadata"]["name"].text().is_empty() && !prefix.is_empty() {
         service.at("metadata").set("name", generated_name(prefix, fingerprint(&request["uid"])));
     }
     let key = Key::of(&service);
     // The tenant's apiserver has the better words for a name that is not valid.
-    if !is_dns_label(key.name()) || !is_dns_label(key.namespace()) || service::is_api_server(&key) {
+    if !is_dns_label(key.name()) || !is_dns_label(key.namespace()) || key == *API_SERVER_SERVICE {
         return Ok(None);
     }
 
-    let (deadline, mut pause) = (Instant::now() + PATIENCE, RETRY_PAUSE);
+    let (deadline, mut backoff) = (Instant::now() + PATIENCE, RETRY);
     loop {
-        match service::reserve(tenant, &mut service, &request["oldObject"]).await {
-            Err(Problem::Stale | Problem::Waiting(_)) if Instant::now() < deadline => tokio::time::sleep(pause).await,
+        let (reserved, written) = counting_writes(service::reserve(tenant, &mut service, &request["oldObject"])).await;
+        tenant.spend(written.bytes_to_super);
+        match reserved {
+            Err(Problem::Stale | Problem::Waiting(_) | Problem::OverBudget) if Instant::now() < deadline => {
+                backoff.wait().await
+            }
             result => return result.map(|()| Some(service)),
         }
-        pause = (pause * 2).min(RETRY_PAUSE * 16);
     }
 }
 
@@ -143,7 +159,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use syncer_translate::testing::seeded;
 
     proptest! {
         #![proptest_config(seeded())]

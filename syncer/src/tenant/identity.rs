@@ -13,19 +13,31 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{RootCertStore, ServerConfig};
 use serde_json::{Value, json};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use syncer_cache::api::Api;
+use syncer_cache::lock;
+use syncer_kinds::catalog::{SECRET, SERVICE};
+use syncer_translate::Key;
+use syncer_translate::json::Json;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use vc_tenancy::SYNCER;
 
-use crate::api::{Api, Key};
-use crate::json::Json;
-use crate::kinds::Kind;
-use crate::lock;
-
-pub const SERVER_DOMAIN: &str = ".kube-system.svc";
+const SERVER_DOMAIN: &str = ".kube-system.svc";
 /// An apiserver opens one for each webhook call that it has in flight.
 const MAX_CONNECTIONS: usize = 256;
-const MAX_REVIEWS: usize = 16;
+/// The KiB of admission reviews that are read at once. A larger one is read alone, and a small one counts as 64.
+const REVIEW_ROOM: u32 = 1024;
+const SMALLEST_REVIEW: u32 = 64;
 const MAX_SCRAPES: usize = 2;
+
+/// The tenant's Service, in its `kube-system`, that stands for the syncer.
+pub fn service_name(vc_uid: &str) -> String {
+    format!("vc-syncer-{vc_uid}")
+}
+
+/// The UID in the name that a tenant's apiserver asks for.
+pub fn tenant_named(server_name: &str) -> Option<&str> {
+    server_name.strip_prefix(&service_name(""))?.strip_suffix(SERVER_DOMAIN)
+}
 
 pub struct Identity {
     /// The CA certificate, in PEM.
@@ -38,12 +50,12 @@ pub struct Identity {
 
 impl Identity {
     pub async fn load(api: &Api, namespace: &str) -> anyhow::Result<Self> {
-        let (key, secrets) = (Key::new(namespace, SYNCER), Kind::Secret.resource());
+        let (key, secrets) = (Key::new(namespace, SYNCER), SECRET.resource());
         let secret = match api.get(secrets, &key).await? {
             Some(secret) => secret,
             None => api.create(secrets, &new_secret(&key)?).await.context("can't create the Secret vc-syncer")?,
         };
-        let service = api.get(Kind::Service.resource(), &key).await?.context("there is no Service vc-syncer")?;
+        let service = api.get(SERVICE.resource(), &key).await?.context("there is no Service vc-syncer")?;
         let address = match service["spec"]["clusterIP"].text().parse() {
             Ok(IpAddr::V4(address)) => address.to_string(),
             // An ExternalName can't have colons.
@@ -107,7 +119,7 @@ pub struct Endpoint {
     trust: Mutex<Option<Arc<Trust>>>,
     connections: Arc<Semaphore>,
     /// These two bound the memory that one tenant's requests can take.
-    pub(super) reviews: Semaphore,
+    reviews: Semaphore,
     pub(super) scrapes: Semaphore,
 }
 
@@ -122,7 +134,7 @@ impl Default for Endpoint {
         Self {
             trust: Mutex::default(),
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-            reviews: Semaphore::new(MAX_REVIEWS),
+            reviews: Semaphore::new(REVIEW_ROOM as usize),
             scrapes: Semaphore::new(MAX_SCRAPES),
         }
     }
@@ -153,6 +165,12 @@ impl Endpoint {
         Ok(has_proxy)
     }
 
+    /// Waits until there is room for a review of this size. `None` is for one that does not say.
+    pub async fn room_for_review(&self, bytes: Option<u64>) -> Option<SemaphorePermit<'_>> {
+        let kib = bytes.and_then(|bytes| u32::try_from(bytes >> 10).ok()).unwrap_or(REVIEW_ROOM);
+        self.reviews.acquire_many(kib.clamp(SMALLEST_REVIEW, REVIEW_ROOM)).await.ok()
+    }
+
     pub fn admit_connection(&self) -> Option<(Arc<Trust>, OwnedSemaphorePermit)> {
         Some((lock(&self.trust).clone()?, self.connections.clone().try_acquire_owned().ok()?))
     }
@@ -175,7 +193,7 @@ mod tests {
     #[test]
     fn one_tenants_path_is_no_use_for_another() {
         let written = new_secret(&Key::new("a", "b")).unwrap()["stringData"].strings();
-        let data: crate::json::Strings =
+        let data: syncer_translate::json::Strings =
             written.into_iter().map(|(key, text)| (key, BASE64_STANDARD.encode(text))).collect();
         let replica = || Identity::from_secret(&json!({"data": data}), String::new()).unwrap();
         let path = replica().webhook_path("red");

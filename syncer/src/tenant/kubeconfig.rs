@@ -3,29 +3,36 @@
 use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::json;
-use vc_tenancy::{ADMIN_KUBECONFIG, Purpose, VirtualCluster};
+use serde_json::{Value, json};
+use syncer_cache::{Definition, Keep, Kind};
+use syncer_engine::{Platform, ownership};
+use syncer_kinds::catalog::{NAMESPACE, SECRETS};
+use syncer_translate::Key;
+use syncer_translate::json::Json;
+use vc_tenancy::{ADMIN_KUBECONFIG, VirtualCluster};
 
-use crate::api::Key;
-use crate::json::Json;
-use crate::kinds::Kind;
-use crate::shared::Shared;
+pub static KUBECONFIG: Kind =
+    Kind(&Definition { part: "Kubeconfig", keep: Keep::DigestOf(&["data"]), ..Definition::of(SECRETS) });
 
-pub fn key(tenant: &VirtualCluster) -> Key {
+fn key(tenant: &VirtualCluster) -> Key {
     Key::new(tenant.cluster_key().unwrap_or_default(), ADMIN_KUBECONFIG)
 }
 
-pub async fn load(shared: &Shared, tenant: &VirtualCluster) -> anyhow::Result<kube::Config> {
+/// Changes when the credentials do.
+pub fn digest(platform: &Platform, tenant: &VirtualCluster) -> Option<Value> {
+    platform.super_cluster.cached(KUBECONFIG, &key(tenant)).map(|secret| secret.value().unset("digest"))
+}
+
+pub async fn load(platform: &Platform, tenant: &VirtualCluster) -> anyhow::Result<kube::Config> {
     let key = key(tenant);
-    let root = shared.cluster.cached(Kind::Namespace, &Key::global(key.namespace()));
-    let owner = root.as_ref().and_then(|root| root.owner.as_ref());
+    let root = platform.super_cluster.cached(NAMESPACE, &Key::global(key.namespace()));
+    let owner = root.as_deref().and_then(ownership::root_of);
     ensure!(
-        owner
-            .is_some_and(|owner| owner.purpose == Purpose::Root && tenant.metadata.uid.as_ref() == Some(&owner.vc_uid)),
+        owner.is_some() && owner == tenant.metadata.uid.as_deref(),
         "namespace {} is not this tenant's root namespace",
         key.namespace()
     );
-    let secret = shared.cluster.api.get(Kind::Kubeconfig.resource(), &key).await?;
+    let secret = platform.super_cluster.api.get(&SECRETS, &key).await?;
     let secret = secret.with_context(|| format!("there is no Secret {key}"))?;
     let yaml = String::from_utf8(BASE64_STANDARD.decode(secret["data"][ADMIN_KUBECONFIG].text())?)?;
     Ok(kube::Config::from_custom_kubeconfig(inline_only(&yaml)?, &KubeConfigOptions::default()).await?)

@@ -7,14 +7,16 @@ use futures::StreamExt;
 use http::{Method, StatusCode, Uri};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
+use syncer_cache::Kind;
+use syncer_cache::api::{ApiError, field};
+use syncer_cache::clock::{self, timestamp};
+use syncer_engine::Context;
+use syncer_kinds::catalog::{NODE, POD};
+use syncer_translate::Key;
+use syncer_translate::json::Json;
 
-use super::Failure;
-use crate::api::{ApiError, Key};
-use crate::cache::field;
-use crate::clock::timestamp;
-use crate::json::Json;
-use crate::kinds::Kind;
-use crate::tenant::Tenant;
+use super::failure::Failure;
+use super::identity::Endpoint;
 
 pub const METRICS_GROUP: &str = "metrics.k8s.io";
 const VERSION: &str = "metrics.k8s.io/v1beta1";
@@ -28,7 +30,7 @@ struct Subject {
     node: String,
 }
 
-pub async fn answer(tenant: &Tenant, method: &Method, uri: &Uri) -> Result<Value, Failure> {
+pub async fn answer(tenant: &Context, method: &Method, uri: &Uri) -> Result<Value, Failure> {
     let not_found = || Failure(StatusCode::NOT_FOUND, "the server could not find the requested resource".into());
     let path = uri.path().strip_prefix("/apis/").and_then(|path| path.strip_prefix(VERSION)).ok_or_else(not_found)?;
     let segments: Vec<&str> = path.split('/').filter(|segment| !segment.is_empty()).collect();
@@ -37,11 +39,9 @@ pub async fn answer(tenant: &Tenant, method: &Method, uri: &Uri) -> Result<Value
             return Err(Failure(StatusCode::METHOD_NOT_ALLOWED, "metrics can only be read".into()));
         }
         [] => return Ok(discovery()),
-        ["nodes"] | ["nodes", _] => (Kind::Node, "", segments.get(1)),
-        ["pods"] => (Kind::Pod, "", None),
-        ["namespaces", namespace, "pods"] | ["namespaces", namespace, "pods", _] => {
-            (Kind::Pod, namespace, segments.get(3))
-        }
+        ["nodes"] | ["nodes", _] => (NODE, "", segments.get(1)),
+        ["pods"] => (POD, "", None),
+        ["namespaces", namespace, "pods"] | ["namespaces", namespace, "pods", _] => (POD, namespace, segments.get(3)),
         _ => return Err(not_found()),
     };
     let mut selectors: BTreeMap<String, String> =
@@ -52,7 +52,8 @@ pub async fn answer(tenant: &Tenant, method: &Method, uri: &Uri) -> Result<Value
     selectors.retain(|name, _| matches!(name.as_str(), "labelSelector" | "fieldSelector"));
     selectors.extend(name.map(|name| ("fieldSelector".to_owned(), format!("metadata.name={name}"))));
 
-    let _turn = tenant.endpoint.scrapes.acquire().await;
+    let endpoint = tenant.state::<Endpoint>();
+    let _turn = endpoint.scrapes.acquire().await;
     let subjects = subjects(tenant, kind, namespace, &selectors).await.map_err(|error| {
         Failure(
             error.code().and_then(|code| code.try_into().ok()).unwrap_or(StatusCode::SERVICE_UNAVAILABLE),
@@ -84,19 +85,18 @@ fn discovery() -> Value {
 
 /// The tenant's apiserver applies the selectors.
 async fn subjects(
-    tenant: &Tenant,
+    tenant: &Context,
     kind: Kind,
     namespace: &str,
     selectors: &BTreeMap<String, String>,
 ) -> Result<Vec<Subject>, ApiError> {
     let (filter, mut subjects) =
         (form_urlencoded::Serializer::new(String::new()).extend_pairs(selectors).finish(), Vec::new());
-    let path = kind.resource().collection(namespace);
     let mut room = tenant.profile.policy.cache_bytes.whole() / 8;
-    let listed = tenant.cluster.api.list(&path, &filter, |fields| {
+    let listed = tenant.cluster.api.list(kind.resource(), (namespace, &filter), |fields| {
         let [mut metadata, spec] = ["metadata", "spec"].map(|name| field::<Value>(&fields, name).unwrap_or_default());
         let key = Key::new(metadata["namespace"].text(), metadata["name"].text());
-        let node = if kind == Kind::Node { key.name() } else { spec["nodeName"].text() }.to_owned();
+        let node = if kind == NODE { key.name() } else { spec["nodeName"].text() }.to_owned();
         let labels = metadata.unset("labels");
         let size = labels.to_string().len() + key.namespace().len() + key.name().len() + node.len();
         room = room.checked_sub(size).filter(|_| subjects.len() < MAX_OBJECTS).ok_or(ApiError::TooLarge)?;
@@ -118,14 +118,14 @@ struct Sample {
 }
 
 /// A node that does not answer is left out, as metrics-server leaves it out.
-async fn samples(tenant: &Tenant, nodes: BTreeSet<String>) -> BTreeMap<String, Samples> {
+async fn samples(tenant: &Context, nodes: BTreeSet<String>) -> BTreeMap<String, Samples> {
     let scrape = |node: String| async move {
         let key = Key::global(&node);
-        tenant.shared.cluster.cached(Kind::Node, &key)?;
-        let path = format!("{}/proxy/stats/summary?only_cpu_and_memory=true", Kind::Node.resource().path(&key));
-        let summary = tenant.cluster.api.get_bytes(&path).await.ok()?;
+        tenant.super_cluster.cached(NODE, &key)?;
+        let path = format!("{}/proxy/stats/summary?only_cpu_and_memory=true", NODE.resource().path(&key));
+        let summary = tenant.cluster.api.read(NODE.resource(), &path).await.ok()?;
         let mut samples = read_summary(&serde_json::from_slice(&summary).ok()?);
-        samples.retain(|pod, _| tenant.cluster.cached(Kind::Pod, pod).is_some());
+        samples.retain(|pod, _| tenant.cluster.cached(POD, pod).is_some());
         Some((node, samples))
     };
     let scrapes =
@@ -152,9 +152,10 @@ fn read_summary(summary: &Value) -> Samples {
 
 /// A node's figures are the sum of this tenant's pods on it.
 fn item(kind: Kind, subject: &Subject, on_node: &Samples) -> Option<Value> {
-    let samples: Vec<&Sample> = match kind {
-        Kind::Node => on_node.values().flatten().collect(),
-        _ => on_node.get(&subject.key).filter(|samples| !samples.is_empty())?.iter().collect(),
+    let samples: Vec<&Sample> = if kind == NODE {
+        on_node.values().flatten().collect()
+    } else {
+        on_node.get(&subject.key).filter(|samples| !samples.is_empty())?.iter().collect()
     };
     let usage = |samples: &[&Sample]| {
         let sum = |amount: fn(&Sample) -> u64| samples.iter().map(|sample| amount(sample)).fold(0, u64::saturating_add);
@@ -163,11 +164,11 @@ fn item(kind: Kind, subject: &Subject, on_node: &Samples) -> Option<Value> {
     let mut item = json!({
         "apiVersion": VERSION,
         "kind": format!("{}Metrics", kind.resource().kind),
-        "metadata": {"name": subject.key.name(), "labels": subject.labels, "creationTimestamp": timestamp(Timestamp::now())},
-        "timestamp": timestamp(samples.iter().map(|sample| sample.time).min().unwrap_or_else(Timestamp::now)),
+        "metadata": {"name": subject.key.name(), "labels": subject.labels, "creationTimestamp": timestamp(clock::now())},
+        "timestamp": timestamp(samples.iter().map(|sample| sample.time).min().unwrap_or_else(clock::now)),
         "window": WINDOW,
     });
-    if kind == Kind::Node {
+    if kind == NODE {
         item.set("usage", usage(&samples));
     } else {
         item.at("metadata").set("namespace", subject.key.namespace());
@@ -193,9 +194,9 @@ mod tests {
         let show = |kind, name| {
             item(kind, &Subject { key: Key::new("a", name), labels: Value::Null, node: "n".into() }, &samples)
         };
-        assert_eq!(show(Kind::Pod, "old").unwrap()["containers"][1]["usage"], json!({"cpu": "5n", "memory": "2Ki"}));
-        assert_eq!(show(Kind::Pod, "new"), None);
-        assert_eq!(show(Kind::Node, "n").unwrap()["usage"], json!({"cpu": "10n", "memory": "4Ki"}));
+        assert_eq!(show(POD, "old").unwrap()["containers"][1]["usage"], json!({"cpu": "5n", "memory": "2Ki"}));
+        assert_eq!(show(POD, "new"), None);
+        assert_eq!(show(NODE, "n").unwrap()["usage"], json!({"cpu": "10n", "memory": "4Ki"}));
     }
 
     #[test]

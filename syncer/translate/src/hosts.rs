@@ -3,10 +3,6 @@
 //! The real kubelet would put the super namespace into the pod's full name, and `hostAliases` can't correct that,
 //! because they are fixed before the pod has an address.
 
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
-
-use anyhow::Context;
 use serde_json::Value;
 
 use crate::json::Json;
@@ -20,35 +16,6 @@ fe00::1\tip6-allnodes
 fe00::2\tip6-allrouters
 ";
 const ALIASES: &str = "# Entries added by HostAliases.";
-const PAUSE: Duration = Duration::from_millis(50);
-/// No syncer may be running, and not every guest sees a volume change. The pod had better start than hang.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-#[derive(clap::Args)]
-pub struct Options {
-    full_name: String,
-    output: PathBuf,
-}
-
-pub fn write(options: &Options) -> anyhow::Result<()> {
-    let output = &options.output;
-    std::fs::write(output, with_full_name(&kubelets_file()?, &options.full_name))
-        .with_context(|| format!("can't write {}", output.display()))
-}
-
-/// Waits until the file that comes from [`of_pod`] has the pod's present addresses.
-pub fn await_addresses(file: &Path) -> anyhow::Result<()> {
-    let (kubelets, start) = (kubelets_file()?, Instant::now());
-    let is_current = |hosts: String| addresses(&hosts).eq(addresses(&kubelets));
-    while !std::fs::read_to_string(file).is_ok_and(is_current) {
-        if start.elapsed() > PATIENCE {
-            eprintln!("{} still lacks the pod's address; starting without", file.display());
-            break;
-        }
-        std::thread::sleep(PAUSE);
-    }
-    Ok(())
-}
 
 /// The whole file, for a pod of the super cluster as it is now.
 pub fn of_pod(pod: &Value, full_name: &str) -> String {
@@ -67,12 +34,8 @@ pub fn of_pod(pod: &Value, full_name: &str) -> String {
     [HEADER.to_owned()].into_iter().chain(own).chain(heading).chain(aliases).collect()
 }
 
-fn kubelets_file() -> anyhow::Result<String> {
-    std::fs::read_to_string("/etc/hosts").context("can't read /etc/hosts")
-}
-
 /// The pod's own, in a file as a kubelet writes it.
-fn addresses(hosts: &str) -> impl Iterator<Item = &str> {
+pub fn addresses(hosts: &str) -> impl Iterator<Item = &str> {
     let entries = hosts.lines().take_while(|line| *line != ALIASES).filter_map(|line| line.split_once('\t'));
     let is_standard = |address: &str| matches!(address, "127.0.0.1" | "::1") || address.starts_with("fe00::");
     entries.map(|(address, _)| address).filter(move |address| !is_standard(address))
@@ -83,7 +46,7 @@ fn starts_name(name: &str, full_name: &str) -> bool {
     full_name.strip_prefix(name).is_some_and(|domain| domain.starts_with('.'))
 }
 
-fn with_full_name(hosts: &str, full_name: &str) -> String {
+pub fn with_full_name(hosts: &str, full_name: &str) -> String {
     let is_own = |name: &str| starts_name(name, full_name);
     let mut is_alias = false;
     let rewrite = |line: &str| {

@@ -1,4 +1,4 @@
-//! What the operator allows a tenant. Everything here is pure; the webhook and the translators both ask it.
+//! What the operator allows a tenant. The webhook and the handlers both ask it.
 
 pub mod pod;
 mod pod_security;
@@ -6,94 +6,7 @@ pub mod quantity;
 pub mod quota;
 pub mod ranges;
 pub mod survey;
-
-use std::num::NonZeroUsize;
-
-use ipnet::IpNet;
-use serde::Deserialize;
+mod values;
 
 pub use self::pod_security::Level;
-use self::quantity::Quantity;
-use self::quota::Limits;
-use crate::json::Strings;
-use crate::metadata;
-
-/// Why an object is not allowed, in words for the tenant.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal(pub String);
-
-/// Returns a [`Refusal`] with this formatted reason.
-macro_rules! refuse {
-    ($($reason:tt)*) => {
-        return Err($crate::policy::Refusal(format!($($reason)*)).into())
-    };
-}
-pub(crate) use refuse;
-
-/// The chart's values explain each field.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Policy {
-    pub pod_security: Level,
-    pub volume_types: Allowlist,
-    pub runtime_classes: Allowlist,
-    pub forced_runtime_class: String,
-    pub priority_classes: Allowlist,
-    pub storage_classes: Allowlist,
-    pub tolerations: Allowlist,
-    pub node_selector_keys: Allowlist,
-    pub node_selector: Strings,
-    pub node_pool: Strings,
-    pub node_ports: bool,
-    pub load_balancers: bool,
-    pub ingress_domains: Vec<String>,
-    pub metadata: metadata::Rules,
-    pub max_grace_period_seconds: u32,
-    pub max_drain_delay_seconds: u32,
-    pub max_weight: u32,
-    pub requests_in_flight: NonZeroUsize,
-    pub cache_bytes: Quantity,
-    pub quota: Limits,
-    pub network: Network,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Network {
-    pub isolated: bool,
-    pub cluster_ranges: Vec<IpNet>,
-    pub allowed_ranges: Vec<IpNet>,
-    pub resolvers: Vec<IpNet>,
-    pub control_plane_ranges: Vec<IpNet>,
-    pub ingress_namespaces: Vec<String>,
-}
-
-#[derive(Deserialize)]
-pub struct Allowlist(Vec<String>);
-
-impl Allowlist {
-    pub fn allows(&self, name: &str) -> bool {
-        self.0.iter().any(|allowed| allowed == name || allowed == "*")
-    }
-}
-
-impl std::fmt::Display for Allowlist {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if self.0.is_empty() { f.write_str("none") } else { f.write_str(&self.0.join(", ")) }
-    }
-}
-
-impl Policy {
-    pub fn allows_runtime_class(&self, name: &str) -> bool {
-        if self.forced_runtime_class.is_empty() {
-            self.runtime_classes.allows(name)
-        } else {
-            self.forced_runtime_class == name
-        }
-    }
-
-    /// Whether a node with these labels is in the tenant's pool.
-    pub fn pools(&self, labels: &serde_json::Value) -> bool {
-        !self.node_pool.is_empty() && self.node_pool.iter().all(|(key, value)| labels[key] == **value)
-    }
-}
+pub use self::values::{Allowlist, Network, Policy};

@@ -1,4 +1,4 @@
-//! What stays fixed about a tenant during a session: its names, its policy and its apiserver.
+//! What a tenant is at present: its names, its policy and its apiserver.
 
 use std::fmt;
 
@@ -7,8 +7,8 @@ use http::Uri;
 use serde_json::{Value, json};
 use vc_tenancy::{VirtualCluster, keys, names};
 
-use crate::api::Key;
-use crate::json::Json;
+use crate::Key;
+use crate::json::{Json, fingerprint};
 use crate::metadata::Filter;
 use crate::policy::Policy;
 use crate::policy::quota::Limits;
@@ -27,7 +27,10 @@ pub struct Profile {
     pub filter: Filter,
     pub api_server: ApiServer,
     pub kube_system_uid: Option<String>,
+    /// A tenant that was restored shares no history with what it was before.
     pub restore_count: u32,
+    /// Differs between two profiles if anything in them does.
+    pub fingerprint: u64,
 }
 
 /// Where the tenant's pods reach their apiserver.
@@ -45,7 +48,9 @@ impl Profile {
         let status = tenant.status.clone().unwrap_or_default();
         let policy = settings.policy_for(&namespace, &name)?;
         let own_quota: Option<Limits> = serde_json::from_value(json!(spec.quota)).context("spec.quota is not valid")?;
+        let inputs = (&status.cluster_namespace, &status.api_server, &status.kube_system_uid, status.restore_count);
         Ok(Self {
+            fingerprint: fingerprint(&json!([spec, inputs, status.api_server.is_none().then(|| server.to_string())])),
             uid: metadata.uid.unwrap_or_default(),
             namespace,
             name,

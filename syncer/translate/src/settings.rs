@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -44,8 +43,8 @@ pub struct Dns {
 }
 
 impl Settings {
-    pub fn load(path: &Path) -> anyhow::Result<Self> {
-        serde_json::from_slice::<Self>(&std::fs::read(path)?)?.validated()
+    pub fn parse(json: &[u8]) -> anyhow::Result<Self> {
+        serde_json::from_slice::<Self>(json)?.validated()
     }
 
     fn validated(self) -> anyhow::Result<Self> {

@@ -1,20 +1,16 @@
 //! What the unit tests share. Settings are the chart's own defaults.
 
+#![allow(clippy::unwrap_used, reason = "only tests call this")]
+
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
-use crate::cache::{Entry, Side};
+use crate::Profile;
 use crate::json::Json;
-use crate::kinds::Kind;
 use crate::settings::Settings;
-use crate::tenant::Profile;
 
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}
-
-pub fn entry(kind: Kind, object: &Value) -> Entry {
-    Entry::from_json(kind, Side::Tenant, object.to_string().as_bytes()).unwrap()
 }
 
 /// A node with this InternalIP.
@@ -24,7 +20,7 @@ pub fn node(address: &str, pod_ranges: &[&str]) -> Value {
 
 /// The default settings, with this merge patch.
 pub fn settings(changes: Value) -> Settings {
-    let mut values: Value = serde_saphyr::from_str(include_str!("../../deploy/chart/values.yaml")).unwrap();
+    let mut values: Value = serde_saphyr::from_str(include_str!("../../../deploy/chart/values.yaml")).unwrap();
     let mut settings = json!({"image": "product", "gatedRuntimeClasses": ["kata"]});
     settings.copy_from(
         &values.unset("syncer"),

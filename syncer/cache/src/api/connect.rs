@@ -16,13 +16,14 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-use crate::shard::Fence;
+use super::fence::Fence;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A watch on a dead connection is as quiet as one on an idle cluster; only pings tell them apart.
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 
-pub fn connect(config: &kube::Config, fence: Fence) -> anyhow::Result<kube::Client> {
+/// Only for writes that carry their own precondition may there be no fence.
+pub fn connect(config: &kube::Config, fence: Option<Fence>) -> anyhow::Result<kube::Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -55,7 +56,7 @@ pub fn connect(config: &kube::Config, fence: Fence) -> anyhow::Result<kube::Clie
 /// the requests that were already on their way when the process was frozen.
 struct Fenced {
     stream: TcpStream,
-    fence: Fence,
+    fence: Option<Fence>,
 }
 
 impl Connection for Fenced {
@@ -80,7 +81,7 @@ impl AsyncWrite for Fenced {
         cx: &mut Context<'_>,
         bufs: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if !self.fence.is_open() {
+        if self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
             return Poll::Ready(Err(io::Error::other("this replica's Lease has lapsed")));
         }
         Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::json::Json;
+use syncer_translate::json::Json;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {

@@ -1,10 +1,6 @@
-//! JSON requests to one apiserver, bounded in time and size.
+//! Single requests.
 
-mod connect;
-mod error;
-mod resource;
-mod stream;
-
+use std::sync::Mutex;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,35 +9,48 @@ use http::{Method, Request};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::client::Body;
 use serde_json::Value;
+use syncer_translate::Key;
+use syncer_translate::json::Json;
 
-pub use self::error::{ApiError, found};
-pub use self::resource::{Key, Resource, is_segment};
-pub use self::stream::{Fields, WatchEvent};
-use crate::metrics::Writes;
-use crate::shard::Fence;
+use super::error::{ApiError, found};
+use super::meter::Meter;
+use super::resource::Resource;
+use crate::lock::lock;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// etcd stores at most 1.5 MiB for an object, and JSON can be several times that.
-const MAX_ANSWER: usize = 16 << 20;
-const JSON: &str = "application/json";
+pub(super) const MAX_ANSWER: usize = 16 << 20;
+pub(super) const JSON: &str = "application/json";
 
-#[derive(Clone)]
 pub struct Api {
-    client: kube::Client,
-    writes: Writes,
+    client: Mutex<Option<kube::Client>>,
+    pub(super) meter: Meter,
 }
 
 impl Api {
-    pub fn connect(config: &kube::Config, fence: Fence, writes: Writes) -> anyhow::Result<Self> {
-        Ok(Self { client: connect::connect(config, fence)?, writes })
+    /// Requests fail until it has a client.
+    pub fn new(meter: Meter) -> Self {
+        Self { client: Mutex::default(), meter }
     }
 
-    pub async fn get_bytes(&self, path: &str) -> Result<Bytes, ApiError> {
+    /// Requests that are under way keep the client that they have.
+    pub fn set_client(&self, client: kube::Client) {
+        *lock(&self.client) = Some(client);
+    }
+
+    pub async fn read(&self, resource: &Resource, path: &str) -> Result<Bytes, ApiError> {
+        self.meter.request("get", resource.kind);
         self.call(Method::GET, path, JSON, Vec::new()).await
     }
 
+    /// Whether the apiserver's discovery has this resource.
+    pub async fn serves(&self, resource: &Resource) -> Result<bool, ApiError> {
+        let Some(body) = found(self.read(resource, &resource.root()).await)? else { return Ok(false) };
+        Ok(!serde_json::from_slice::<Value>(&body)?["resources"].find("name", resource.plural).is_null())
+    }
+
     pub async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, ApiError> {
-        let body = found(self.get_bytes(&resource.path(key)).await)?;
+        let body = found(self.read(resource, &resource.path(key)).await)?;
         Ok(body.map(|body| serde_json::from_slice(&body)).transpose()?)
     }
 
@@ -79,16 +88,34 @@ impl Api {
         path: &str,
         body: &Value,
     ) -> Result<Bytes, ApiError> {
-        self.writes.count(resource.kind);
-        let content_type = if method == Method::PATCH { "application/apply-patch+yaml" } else { JSON };
-        self.call(method, path, content_type, serde_json::to_vec(body)?).await
+        let (verb, content_type) = match method {
+            Method::POST => ("create", JSON),
+            Method::PATCH => ("patch", "application/apply-patch+yaml"),
+            Method::DELETE => ("delete", JSON),
+            _ => ("update", JSON),
+        };
+        let body = serde_json::to_vec(body)?;
+        self.meter.write(verb, resource.kind, body.len());
+        self.call(method, path, content_type, body).await
     }
 
-    async fn call(&self, method: Method, path: &str, content_type: &str, body: Vec<u8>) -> Result<Bytes, ApiError> {
+    pub(super) async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> Result<Bytes, ApiError> {
         within_timeout(async { read_whole(self.send(method, path, content_type, body).await?).await }).await
     }
 
-    async fn send(&self, method: Method, path: &str, content_type: &str, body: Vec<u8>) -> Result<Body, ApiError> {
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> Result<Body, ApiError> {
         let request = Request::builder()
             .method(method)
             .uri(path)
@@ -97,7 +124,9 @@ impl Api {
             .header(USER_AGENT, concat!("vc-syncer/", env!("CARGO_PKG_VERSION")))
             .body(Body::from(body))
             .map_err(ApiError::unreachable)?;
-        let response = self.client.send(request).await.map_err(ApiError::unreachable)?;
+        let client =
+            lock(&self.client).clone().ok_or_else(|| ApiError::Unreachable("there is no connection".into()))?;
+        let response = client.send(request).await.map_err(ApiError::unreachable)?;
         let status = response.status();
         if status.is_success() {
             Ok(response.into_body())
@@ -124,14 +153,7 @@ impl Deletion {
     }
 }
 
-impl Key {
-    pub fn of(object: &Value) -> Self {
-        let field = |name: &str| object["metadata"][name].as_str().unwrap_or_default();
-        Self::new(field("namespace"), field("name"))
-    }
-}
-
-async fn within_timeout<T>(request: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+pub(super) async fn within_timeout<T>(request: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
     tokio::time::timeout(REQUEST_TIMEOUT, request).await.map_err(ApiError::unreachable)?
 }
 

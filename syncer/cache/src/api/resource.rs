@@ -1,53 +1,9 @@
-//! How objects are named, and where they are in the API.
-
-use std::fmt;
-use std::sync::Arc;
+//! Where objects are in the API.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use syncer_translate::Key;
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
-
-/// A namespace, empty for cluster-wide objects, and a name. Keys of one namespace sort together.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key(Arc<str>);
-
-impl Key {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self([namespace, "/", name].concat().into())
-    }
-
-    pub fn global(name: &str) -> Self {
-        Self::new("", name)
-    }
-
-    pub fn namespace(&self) -> &str {
-        self.parts().0
-    }
-
-    pub fn name(&self) -> &str {
-        self.parts().1
-    }
-
-    pub fn starts_with(&self, prefix: &Key) -> bool {
-        self.0.starts_with(&*prefix.0)
-    }
-
-    fn parts(&self) -> (&str, &str) {
-        self.0.split_once('/').unwrap_or(("", &self.0))
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.trim_start_matches('/'))
-    }
-}
-
-impl fmt::Debug for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
 
 /// Whether `name` can be an object's name, which is to say one path segment.
 pub fn is_segment(name: &str) -> bool {
@@ -66,13 +22,21 @@ impl Resource {
         Self { api_version, kind, plural }
     }
 
+    pub fn group(&self) -> &'static str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// The path of its group and version.
+    pub fn root(&self) -> String {
+        format!("/{}/{}", if self.group().is_empty() { "api" } else { "apis" }, self.api_version)
+    }
+
     /// The path of a namespace's objects, or of all of them for "".
     pub fn collection(&self, namespace: &str) -> String {
-        let root = if self.api_version.contains('/') { "apis" } else { "api" };
         if namespace.is_empty() {
-            format!("/{root}/{}/{}", self.api_version, self.plural)
+            format!("{}/{}", self.root(), self.plural)
         } else {
-            format!("/{root}/{}/namespaces/{}/{}", self.api_version, segment(namespace), self.plural)
+            format!("{}/namespaces/{}/{}", self.root(), segment(namespace), self.plural)
         }
     }
 
@@ -91,7 +55,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use syncer_translate::testing::seeded;
 
     const PODS: Resource = Resource::new("v1", "Pod", "pods");
 

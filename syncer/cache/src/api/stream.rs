@@ -3,16 +3,20 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::Method;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Api, ApiError, JSON, MAX_ANSWER, within_timeout};
+use super::error::ApiError;
+use super::requests::{Api, JSON, MAX_ANSWER, within_timeout};
+use super::resource::Resource;
 
 const PAGE_SIZE: usize = 500;
 /// The apiserver ends a watch after this long, and one that it doesn't end is given up a little later.
-const WATCH_SECONDS: u64 = 1800;
+const LONGEST_WATCH: Duration = Duration::from_mins(30);
+const OVERTIME: Duration = Duration::from_secs(30);
 
 /// An object's top-level fields, each still JSON text.
 pub type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
@@ -20,6 +24,13 @@ pub type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
 pub enum WatchEvent<'a> {
     Changed(Fields<'a>),
     Deleted(Fields<'a>),
+    /// Nothing else has changed up to this version.
+    Bookmark(u64),
+}
+
+/// One top-level field, if it is there and has this type.
+pub fn field<'a, T: Deserialize<'a>>(fields: &Fields<'a>, name: &str) -> Option<T> {
+    serde_json::from_str(fields.get(name)?.get()).ok()
 }
 
 #[derive(Deserialize)]
@@ -51,16 +62,17 @@ struct Line<'a> {
 }
 
 impl Api {
-    /// Lists a collection page by page, and returns the version to watch from. `filter` is a query string.
+    /// Lists page by page, and returns the version to watch from. The namespace is empty for all of them, and the
+    /// filter is a query string.
     pub async fn list(
         &self,
-        path: &str,
-        filter: &str,
+        resource: &Resource,
+        (namespace, filter): (&str, &str),
         mut take: impl FnMut(Fields<'_>) -> Result<(), ApiError>,
     ) -> Result<u64, ApiError> {
-        let (mut limit, mut next) = (PAGE_SIZE, String::new());
+        let (path, mut limit, mut next) = (resource.collection(namespace), PAGE_SIZE, String::new());
         loop {
-            let body = match self.get_bytes(&format!("{path}?{filter}&limit={limit}&continue={next}")).await {
+            let body = match self.page(resource, &format!("{path}?{filter}&limit={limit}&continue={next}")).await {
                 Err(ApiError::TooLarge) if limit > 1 => {
                     limit = limit.div_ceil(8);
                     continue;
@@ -68,6 +80,7 @@ impl Api {
                 other => other?,
             };
             let page: Page = serde_json::from_slice(&body)?;
+            self.meter.listed(resource.kind, page.items.as_ref().map_or(0, Vec::len));
             page.items.into_iter().flatten().try_for_each(&mut take)?;
             if page.metadata.r#continue.is_empty() {
                 return page.metadata.version();
@@ -77,53 +90,56 @@ impl Api {
     }
 
     /// The version from which a watch sees only what happens from now on.
-    pub async fn present_version(&self, path: &str) -> Result<u64, ApiError> {
-        serde_json::from_slice::<Page>(&self.get_bytes(&format!("{path}?limit=1")).await?)?.metadata.version()
+    pub async fn present_version(&self, resource: &Resource) -> Result<u64, ApiError> {
+        let body = self.page(resource, &format!("{}?limit=1", resource.collection(""))).await?;
+        serde_json::from_slice::<Page>(&body)?.metadata.version()
     }
 
-    /// Watches until the apiserver ends the watch, keeping `version` at the place to go on from.
+    /// Watches from a version until the apiserver ends the watch, which it is asked to do after `duration`.
     pub async fn watch(
         &self,
-        path: &str,
-        filter: &str,
-        version: &mut u64,
+        resource: &Resource,
+        (namespace, filter): (&str, &str),
+        version: u64,
+        duration: Option<Duration>,
         mut take: impl FnMut(WatchEvent<'_>) -> Result<(), ApiError>,
     ) -> Result<(), ApiError> {
-        let options = format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}");
-        let path = format!("{path}?{filter}&{options}&resourceVersion={version}");
-        let mut body = within_timeout(self.send(Method::GET, &path, JSON, Vec::new())).await?;
+        let duration = duration.unwrap_or(LONGEST_WATCH);
+        let options = format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={}", duration.as_secs());
+        let path = format!("{}?{filter}&{options}&resourceVersion={version}", resource.collection(namespace));
+        self.meter.request("watch", resource.kind);
+        // Boxed, or each of thousands of idle watches would keep room for it.
+        let mut body = Box::pin(within_timeout(self.send(Method::GET, &path, JSON, Vec::new()))).await?;
         let mut lines = Lines::default();
         let read = async {
             while let Some(frame) = body.frame().await {
                 let Ok(chunk) = frame.map_err(ApiError::unreachable)?.into_data() else { continue };
-                lines.feed(&chunk, |line| handle_line(line, version, &mut take))?;
+                lines.feed(&chunk, |line| handle_line(line, &mut take))?;
                 // A flood of events must not keep a thread from the other tenants.
                 tokio::task::consume_budget().await;
             }
             Ok(())
         };
-        tokio::time::timeout(Duration::from_secs(WATCH_SECONDS + 60), read).await.map_err(ApiError::unreachable)?
+        tokio::time::timeout(duration + OVERTIME, read).await.map_err(ApiError::unreachable)?
+    }
+
+    async fn page(&self, resource: &Resource, path: &str) -> Result<Bytes, ApiError> {
+        self.meter.request("list", resource.kind);
+        self.call(Method::GET, path, JSON, Vec::new()).await
     }
 }
 
-fn handle_line(
-    line: &[u8],
-    version: &mut u64,
-    take: &mut impl FnMut(WatchEvent<'_>) -> Result<(), ApiError>,
-) -> Result<(), ApiError> {
+fn handle_line(line: &[u8], take: &mut impl FnMut(WatchEvent<'_>) -> Result<(), ApiError>) -> Result<(), ApiError> {
     let Line { r#type, object } = serde_json::from_slice(line)?;
     let field = |name| object.get(name).map_or("null", |raw| raw.get());
     if r#type == "ERROR" {
         return Err(ApiError::from_status(serde_json::from_str(field("code"))?, &serde_json::to_vec(&object)?));
     }
-    let reached = serde_json::from_str::<Position>(field("metadata"))?.version()?;
     match r#type {
-        "BOOKMARK" => {}
-        "DELETED" => take(WatchEvent::Deleted(object))?,
-        _ => take(WatchEvent::Changed(object))?,
+        "BOOKMARK" => take(WatchEvent::Bookmark(serde_json::from_str::<Position>(field("metadata"))?.version()?)),
+        "DELETED" => take(WatchEvent::Deleted(object)),
+        _ => take(WatchEvent::Changed(object)),
     }
-    *version = reached;
-    Ok(())
 }
 
 /// Splits chunks into lines. It holds memory only while a line is incomplete, as most watches are idle.
@@ -156,7 +172,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use syncer_translate::testing::seeded;
 
     #[test]
     fn an_endless_line_is_refused() {
@@ -166,11 +182,10 @@ mod tests {
     }
 
     #[test]
-    fn an_expired_watch_is_an_error_that_keeps_the_place() {
-        let mut version = 7;
+    fn an_expired_watch_is_an_error() {
         let line = br#"{"type":"ERROR","object":{"kind":"Status","metadata":{},"code":410,"message":"too old"}}"#;
-        let error = handle_line(line, &mut version, &mut |_| Ok(())).unwrap_err();
-        assert_eq!((error.code(), error.to_string(), version), (Some(410), "too old".into(), 7));
+        let error = handle_line(line, &mut |_| Ok(())).unwrap_err();
+        assert_eq!((error.code(), error.to_string()), (Some(410), "too old".into()));
     }
 
     proptest! {
@@ -191,7 +206,7 @@ mod tests {
 
         #[test]
         fn rubbish_is_an_error(line in prop::collection::vec(any::<u8>(), 0..60)) {
-            prop_assert!(handle_line(&line, &mut 0, &mut |_| Ok(())).is_err());
+            prop_assert!(handle_line(&line, &mut |_| Ok(())).is_err());
         }
     }
 }

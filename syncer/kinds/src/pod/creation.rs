@@ -1,26 +1,26 @@
 //! What must hold, and what must be in the super cluster, before a pod is created there.
 
 use serde_json::Value;
+use syncer_cache::{Entry, Kind, Side};
+use syncer_engine::{Context, Pair, Problem, note_own_write};
+use syncer_translate::json::{Json, is_set};
+use syncer_translate::pod::{Surroundings, account_of, copy, networking, references};
+use syncer_translate::policy::pod::named_node;
+use syncer_translate::{Key, Refusal, policy, refuse};
 
-use super::translate::{self, Surroundings};
-use super::{account_of, networking, references};
-use crate::api::Key;
-use crate::cache::Entry;
-use crate::engine::{Pair, Problem};
-use crate::json::{Json, is_set};
-use crate::kinds::{Kind, classes, network, node, tokens};
-use crate::policy::pod::named_node;
-use crate::policy::{self, Refusal, refuse};
-use crate::setup::DNS_SERVICE;
-use crate::tenant::Tenant;
+use crate::catalog::{
+    CLAIM, DNS_SERVICE, NAMESPACE, POD, PRIORITY_CLASS, RUNTIME_CLASS, SERVICE, SERVICE_ACCOUNT, kind_of,
+};
+use crate::{classes, network, node, tokens};
 
 const NO_POOL: &str = "takes a node pool, which the operator has not granted to this cluster";
 
-pub fn check(tenant: &Tenant, pod: &Value) -> Result<(), Refusal> {
+pub fn check(tenant: &Context, pod: &Value) -> Result<(), Refusal> {
     let spec = &pod["spec"];
     let names_pool_node = |spec: &Value| named_node(spec).is_some_and(|name| node::is_in_pool(tenant, name));
-    let copy = tenant.copy_of(Kind::Pod, &Key::of(pod));
-    if let Some(copy) = copy.filter(|copy| copy.origin.as_deref() == pod["metadata"]["uid"].as_str()) {
+    if let Some(copy) =
+        tenant.copy_of(POD, &Key::of(pod)).filter(|copy| copy.origin.as_deref() == pod["metadata"]["uid"].as_str())
+    {
         // By the copy's word: a tenant can bind its own pod to any node.
         return policy::pod::check(&tenant.profile, spec, names_pool_node(&copy.value()["spec"]));
     }
@@ -37,7 +37,7 @@ pub fn check(tenant: &Tenant, pod: &Value) -> Result<(), Refusal> {
 }
 
 /// For the pod template of a workload of this kind.
-pub fn check_template(tenant: &Tenant, kind: &str, template: &Value) -> Result<(), Refusal> {
+pub fn check_template(tenant: &Context, kind: &str, template: &Value) -> Result<(), Refusal> {
     match kind {
         "DaemonSet" if tenant.profile.policy.node_pool.is_empty() => refuse!("a DaemonSet {NO_POOL}"),
         "DaemonSet" => check_new(tenant, &template["spec"], true),
@@ -45,54 +45,50 @@ pub fn check_template(tenant: &Tenant, kind: &str, template: &Value) -> Result<(
     }
 }
 
-fn check_new(tenant: &Tenant, spec: &Value, is_in_pool: bool) -> Result<(), Refusal> {
+fn check_new(tenant: &Context, spec: &Value, is_in_pool: bool) -> Result<(), Refusal> {
     policy::pod::check(&tenant.profile, spec, is_in_pool)?;
-    tokens::check(spec)?;
+    syncer_translate::tokens::check(spec)?;
     priority_class(tenant, spec).map(drop)
 }
 
 /// A class that only the tenant has can't rank its pods among other tenants', and is left out.
-fn priority_class<'a>(tenant: &Tenant, spec: &'a Value) -> Result<Option<&'a str>, Refusal> {
+fn priority_class<'a>(tenant: &Context, spec: &'a Value) -> Result<Option<&'a str>, Refusal> {
     let name = spec["priorityClassName"].text();
-    match tenant.shared.cluster.cached(Kind::PriorityClass, &Key::global(name)) {
+    match tenant.super_cluster.cached(PRIORITY_CLASS, &Key::global(name)) {
         None => Ok(None),
-        Some(_) if classes::is_offered(tenant, Kind::PriorityClass, name) => Ok(Some(name)),
+        Some(_) if classes::is_offered(tenant, PRIORITY_CLASS, name) => Ok(Some(name)),
         Some(_) => refuse!("the PriorityClass {name:?} is not offered to this cluster"),
     }
 }
 
 pub async fn create(pair: &Pair<'_>, original: &Entry, pod: &Value) -> Result<(), Problem> {
     let (tenant, spec, namespace) = (pair.tenant, &pod["spec"], pair.key.namespace());
-    // While it has gates, what it asks of a node may still change.
-    if is_set(&spec["schedulingGates"]) || super::has_ended(pod) {
-        return Ok(());
-    }
     check(tenant, pod)?;
     tenant.prepared_namespace(namespace)?;
     let dns_addresses = if networking::uses_cluster_dns(spec) { dns_addresses(tenant)? } else { Vec::new() };
     let forced_class = Key::global(&tenant.profile.policy.forced_runtime_class);
-    match tenant.shared.cluster.cached(Kind::RuntimeClass, &forced_class) {
+    match tenant.super_cluster.cached(RUNTIME_CLASS, &forced_class) {
         Some(class) => pair.charge(original, &with_overhead(pod, &class.value()))?,
         None => pair.charge(original, pod)?,
     }
 
-    bring_down(tenant, Kind::ServiceAccount, &Key::new(namespace, account_of(spec))).await?;
-    for (kind, name) in references::of(spec) {
-        bring_down(tenant, kind, &Key::new(namespace, &name)).await?;
+    bring_down(tenant, SERVICE_ACCOUNT, &Key::new(namespace, account_of(spec))).await?;
+    for (referent, name) in references::of(spec) {
+        bring_down(tenant, kind_of(referent), &Key::new(namespace, &name)).await?;
     }
     for volume in spec["volumes"].items().iter().filter(|volume| !volume["ephemeral"].is_null()) {
         let key = Key::new(namespace, &references::ephemeral_claim(pair.key.name(), volume));
         let is_own = |claim: &Entry| !claim.value()["metadata"]["ownerReferences"].find("uid", &original.uid).is_null();
-        if !tenant.cluster.cached(Kind::Claim, &key).is_some_and(|claim| is_own(&claim)) {
+        if !tenant.cluster.cached(CLAIM, &key).is_some_and(|claim| is_own(&claim)) {
             return Err(Problem::Waiting(format!("the claim {} of an ephemeral volume", key.name())));
         }
-        bring_down(tenant, Kind::Claim, &key).await?;
+        bring_down(tenant, CLAIM, &key).await?;
     }
 
-    let super_namespace = tenant.copy_of(Kind::Namespace, &Key::global(namespace)).ok_or(Problem::Stale)?;
+    let super_namespace = tenant.copy_of(NAMESPACE, &Key::global(namespace)).ok_or(Problem::Stale)?;
     let surroundings = Surroundings {
         profile: &tenant.profile,
-        settings: &tenant.shared.settings,
+        settings: &tenant.platform.settings,
         target: &pair.target,
         namespace_uid: &super_namespace.uid,
         dns_addresses,
@@ -100,17 +96,17 @@ pub async fn create(pair: &Pair<'_>, original: &Entry, pod: &Value) -> Result<()
         isolation_labels: network::isolation_labels(tenant, namespace, pod),
         is_guest: is_guest(tenant, spec),
     };
-    pair.create(&translate::pod(&surroundings, pod)).await?;
+    note_own_write(Side::Super, &*pair.create(&copy(&surroundings, pod)).await?);
     tokens::ensure(tenant, original, pod).await
 }
 
 /// Whether the pod will run under Kata, with or without kata-routes.
-fn is_guest(tenant: &Tenant, spec: &Value) -> bool {
+fn is_guest(tenant: &Context, spec: &Value) -> bool {
     let forced = tenant.profile.policy.forced_runtime_class.as_str();
     let name = if forced.is_empty() { spec["runtimeClassName"].text() } else { forced };
-    let class = tenant.shared.cluster.cached(Kind::RuntimeClass, &Key::global(name));
+    let class = tenant.super_cluster.cached(RUNTIME_CLASS, &Key::global(name));
     class.is_some_and(|class| class.value()["handler"].text().starts_with("kata"))
-        || tenant.shared.settings.gated_runtime_classes.iter().any(|class| class == name)
+        || tenant.platform.settings.gated_runtime_classes.iter().any(|class| class == name)
 }
 
 /// The pod as the super cluster will size it under a RuntimeClass that the tenant's apiserver did not apply.
@@ -120,8 +116,8 @@ fn with_overhead(pod: &Value, class: &Value) -> Value {
     pod
 }
 
-fn dns_addresses(tenant: &Tenant) -> Result<Vec<Value>, Problem> {
-    let Some(service) = tenant.cluster.cached(Kind::Service, &DNS_SERVICE) else {
+fn dns_addresses(tenant: &Context) -> Result<Vec<Value>, Problem> {
+    let Some(service) = tenant.cluster.cached(SERVICE, &DNS_SERVICE) else {
         let is_coming = tenant.profile.installs_dns;
         return if is_coming {
             Err(Problem::Waiting("the Service kube-system/kube-dns".into()))
@@ -139,7 +135,7 @@ fn dns_addresses(tenant: &Tenant) -> Result<Vec<Value>, Problem> {
 }
 
 /// Makes sure that what a pod will find under a name is the tenant's own, in its latest version, or nothing.
-pub async fn bring_down(tenant: &Tenant, kind: Kind, key: &Key) -> Result<(), Problem> {
+pub async fn bring_down(tenant: &Context, kind: Kind, key: &Key) -> Result<(), Problem> {
     let target = tenant.target(kind, key);
     let (original, copy) = (tenant.cluster.cached(kind, key), tenant.copy_at(kind, key, &target));
     if original.as_ref().zip(copy.as_ref()).is_some_and(|(original, copy)| original.is_checked_against(Some(copy))) {
@@ -149,12 +145,12 @@ pub async fn bring_down(tenant: &Tenant, kind: Kind, key: &Key) -> Result<(), Pr
         return Err(Problem::Stale);
     }
     let what = format!("{} {}", kind.resource().kind, key.name());
-    match (kind.handler().reconcile)(tenant, key).await {
+    match tenant.reconcile(kind, key).await {
         Err(Problem::Refused(reason)) => refuse!("{what}: {reason}"),
         outcome => outcome?,
     };
-    if original.is_none() && tenant.shared.cluster.live(kind, &target).await?.is_some_and(|it| it.origin.is_none()) {
-        if kind == Kind::ServiceAccount {
+    if original.is_none() && tenant.super_cluster.live(kind, &target).await?.is_some_and(|it| it.origin.is_none()) {
+        if kind == SERVICE_ACCOUNT {
             return Err(Problem::Waiting(what));
         }
         refuse!("{what} does not exist in this cluster, and its name is taken in the shared cluster");

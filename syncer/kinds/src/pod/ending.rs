@@ -1,16 +1,40 @@
 //! A pod that ends on one side ends on the other.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
+use syncer_cache::api::Deletion;
+use syncer_cache::clock::{self, timestamp};
+use syncer_cache::{Change, Entry, lock};
+use syncer_engine::{Context, Pair, Problem};
+use syncer_translate::Key;
+use syncer_translate::pod::{has_ended, metadata, status};
 
-use super::{status, translate};
-use crate::api::Deletion;
-use crate::cache::Entry;
-use crate::engine::{Pair, Problem};
-use crate::kinds::{Kind, network};
+use crate::catalog::{POD, node_of};
+use crate::network;
 
 type Pod<'a> = (&'a Arc<Entry>, &'a Value);
+
+/// The last state of each deleted copy whose original has yet to be told.
+#[derive(Default)]
+struct DeletedCopies(Mutex<HashMap<Key, Arc<Entry>>>);
+
+pub fn on_copy(tenant: &Context, key: &Key, change: &Change) {
+    let has_original = |copy: &&Arc<Entry>| tenant.cluster.cached(POD, key).is_some_and(|pod| copy.is_copy_of(&pod));
+    if let Some(copy) = change.departed().filter(has_original) {
+        lock(&tenant.state::<DeletedCopies>().0).insert(key.clone(), copy.clone());
+    }
+}
+
+/// That of the original's copy, if it was seen to be deleted.
+pub fn last_state(pair: &Pair<'_>) -> Option<Arc<Entry>> {
+    let state = pair.tenant.state::<DeletedCopies>();
+    let mut copies = lock(&state.0);
+    let last = copies.remove(pair.key).filter(|last| pair.original.as_ref().is_some_and(|it| last.is_copy_of(it)))?;
+    copies.insert(pair.key.clone(), last.clone());
+    Some(last)
+}
 
 fn grace(pod: &Value) -> Option<i64> {
     pod["metadata"]["deletionGracePeriodSeconds"].as_i64()
@@ -21,11 +45,11 @@ pub async fn propagate(pair: &Pair<'_>, (original, pod): Pod<'_>, (copy, copied)
     let longest = pair.tenant.profile.policy.max_grace_period_seconds.into();
     match (grace(pod).map(|seconds| seconds.clamp(0, longest)), grace(copied)) {
         (Some(wanted), current) if current.is_none_or(|current| wanted < current) => {
-            pair.tenant.shared.cluster.delete(Kind::Pod, copy, Deletion::after(wanted)).await?;
+            pair.tenant.super_cluster.delete(POD, copy, Deletion::after(wanted)).await?;
         }
         // At least a second, so that the pod is still there to be told how it ended.
-        (None, Some(seconds)) if !super::has_ended(pod) && super::node_of(original).is_some() => {
-            pair.tenant.cluster.delete(Kind::Pod, original, Deletion::after(seconds.max(1))).await?;
+        (None, Some(seconds)) if !has_ended(pod) && node_of(original).is_some() => {
+            pair.tenant.cluster.delete(POD, original, Deletion::after(seconds.max(1))).await?;
             return Err(Problem::Stale);
         }
         _ => {}
@@ -43,22 +67,24 @@ pub async fn without_copy(
     let tenant = pair.tenant;
     // The watch may be behind, or the copy may only have lost its labels.
     if last.is_none_or(|last| !last.deleting)
-        && let Some(live) =
-            tenant.shared.cluster.live(Kind::Pod, &pair.target).await?.filter(|live| live.is_copy_of(original))
+        && let Some(live) = tenant.super_cluster.live(POD, &pair.target).await?.filter(|live| live.is_copy_of(original))
     {
         let isolation_labels = network::isolation_labels(tenant, pair.key.namespace(), pod);
-        let desired = json!({"metadata": translate::metadata(&tenant.profile, &pair.target, pod, &isolation_labels)});
+        let desired = json!({"metadata": metadata(&tenant.profile, &pair.target, pod, &isolation_labels)});
         if let Some(write) = pair.plan(&live, &desired, |_| {})? {
             pair.execute(write).await?;
         }
-        crate::lock(&tenant.notes.farewells).remove(pair.key);
+        lock(&tenant.state::<DeletedCopies>().0).remove(pair.key);
         return Err(Problem::Stale);
     }
-    tenant.ledger().release(Kind::Pod, pair.key);
-    if !super::has_ended(pod) {
-        let last = last.map(Entry::value).filter(|_| super::node_of(original).is_some());
+    pair.release();
+    if !has_ended(pod) {
+        let last = last.map(Entry::value).filter(|_| node_of(original).is_some());
         let known = last.map_or_else(|| pod["status"].clone(), |last| status::translate(&tenant.profile, pod, &last));
-        tenant.cluster.set_status(Kind::Pod, original, pod, status::ended(known, original.deleting)).await?;
+        tenant
+            .cluster
+            .set_status(POD, original, pod, status::ended(known, original.deleting, &timestamp(clock::now())))
+            .await?;
     }
     finish(pair, original, pod).await
 }
@@ -66,7 +92,7 @@ pub async fn without_copy(
 /// Does what a kubelet does once a pod's containers have gone.
 pub async fn finish(pair: &Pair<'_>, original: &Entry, pod: &Value) -> Result<(), Problem> {
     if grace(pod) != Some(0) {
-        pair.tenant.cluster.delete(Kind::Pod, original, Deletion::after(0)).await?;
+        pair.tenant.cluster.delete(POD, original, Deletion::after(0)).await?;
     }
     Ok(())
 }

@@ -1,35 +1,25 @@
-//! The start gate: which pods get it, and what a tenant is told about a pod that it holds back.
+//! The start gate: what a tenant is told about a pod that it holds back.
 
 use std::time::Duration;
 
 use serde_json::Value;
-use vc_tenancy::gate::{self, Wait};
+use syncer_cache::api::{ApiError, field};
+use syncer_cache::clock::seconds_since;
+use syncer_engine::{Context, EVENTS, Next, warn_as};
+use syncer_translate::Key;
+use syncer_translate::json::Json;
+use syncer_translate::pod::has_ended;
+use vc_tenancy::gate;
 
-use crate::api::{ApiError, Key};
-use crate::cache::field;
-use crate::clock::seconds_since;
-use crate::engine::{Next, warn_as};
-use crate::json::Json;
-use crate::kinds::Kind;
-use crate::settings::Settings;
-use crate::tenant::Tenant;
+use crate::catalog::POD;
 
 /// A daemon that can't open the gate says why well within this.
 const PATIENCE: Duration = Duration::from_secs(15);
 /// Events expire, and the pod may go on waiting.
 const REMINDER: Duration = Duration::from_secs(300);
 
-/// The command of the gate for a copy with this spec, if it needs one.
-pub fn command(settings: &Settings, spec: &Value) -> Option<Vec<&'static str>> {
-    gate::command(Wait {
-        routes: settings.gated_runtime_classes.iter().any(|class| spec["runtimeClassName"] == **class),
-        // A pod on the node's network has no interface of its own to guard.
-        firewall: settings.firewall_gate && spec["hostNetwork"] != true,
-    })
-}
-
 /// Speaks for a daemon that is not there to do so. Returns when to look again.
-pub async fn explain_wait(tenant: &Tenant, key: &Key, copy: &Value) -> Next {
+pub async fn explain_wait(tenant: &Context, key: &Key, copy: &Value) -> Next {
     match waited(copy) {
         None => return Next::Rest,
         Some(time) if time < PATIENCE => return Next::After(PATIENCE.saturating_sub(time)),
@@ -39,7 +29,7 @@ pub async fn explain_wait(tenant: &Tenant, key: &Key, copy: &Value) -> Next {
         Ok(true) => {}
         Ok(false) => {
             let (reason, message) = silence(copy);
-            warn_as(tenant, Kind::Pod, key, reason, &message).await;
+            warn_as(tenant, POD, key, reason, &message).await;
         }
         Err(error) => {
             tracing::debug!(tenant = %tenant.profile, %key, %error, "can't read a waiting pod's events");
@@ -51,7 +41,7 @@ pub async fn explain_wait(tenant: &Tenant, key: &Key, copy: &Value) -> Next {
 
 /// For how long the gate has been running, if it is.
 fn waited(copy: &Value) -> Option<Duration> {
-    if !copy["metadata"]["deletionTimestamp"].is_null() || super::has_ended(copy) {
+    if !copy["metadata"]["deletionTimestamp"].is_null() || has_ended(copy) {
         return None;
     }
     let status = copy["status"]["initContainerStatuses"].find("name", gate::CONTAINER);
@@ -60,11 +50,10 @@ fn waited(copy: &Value) -> Option<Duration> {
     Some(Duration::from_secs(seconds.try_into().unwrap_or(0)))
 }
 
-async fn has_daemon_spoken(tenant: &Tenant, copy: &Value) -> Result<bool, ApiError> {
-    let path = Kind::Event.resource().collection(copy["metadata"]["namespace"].text());
+async fn has_daemon_spoken(tenant: &Context, copy: &Value) -> Result<bool, ApiError> {
     let filter = format!("fieldSelector=involvedObject.uid%3D{}", copy["metadata"]["uid"].text());
     let mut has_spoken = false;
-    let listed = tenant.shared.cluster.api.list(&path, &filter, |fields| {
+    let listed = tenant.super_cluster.api.list(&EVENTS, (copy["metadata"]["namespace"].text(), &filter), |fields| {
         let reason: String = field(&fields, "reason").unwrap_or_default();
         has_spoken |= [gate::FAILURE, gate::FIREWALL_FAILURE].contains(&reason.as_str());
         Ok(())
@@ -92,23 +81,9 @@ fn silence(copy: &Value) -> (&'static str, String) {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use vc_tenancy::gate::Wait;
 
     use super::*;
-    use crate::testing::settings;
-
-    #[test]
-    fn a_pod_waits_for_what_it_needs() {
-        for (enforced, spec, expected) in [
-            (false, json!({}), None),
-            (false, json!({"runtimeClassName": "kata"}), Some("kata-routes gate")),
-            (true, json!({"runtimeClassName": "other"}), Some("kata-routes gate --wait-for=firewall")),
-            (true, json!({"runtimeClassName": "kata"}), Some("kata-routes gate --wait-for=routes,firewall")),
-            (true, json!({"hostNetwork": true}), None),
-        ] {
-            let command = command(&settings(json!({"firewallGate": enforced})), &spec);
-            assert_eq!(command.map(|words| words.join(" ")).as_deref(), expected, "{spec}");
-        }
-    }
 
     #[test]
     fn only_a_running_gate_counts_as_waiting() {

@@ -3,21 +3,13 @@
 //! It has no address, port or selector: one of the same type could lead an ingress controller anywhere.
 
 use serde_json::{Value, json};
+use syncer_cache::Entry;
+use syncer_engine::{Next, Outcome, Pair};
+use syncer_translate::json::Json;
 use vc_tenancy::{SYNCER, keys};
 
 use super::reservation;
-use crate::cache::Entry;
-use crate::engine::{Next, Outcome, Pair};
-use crate::json::{Json, is_set};
-
-/// The shape counts too, since an original with the annotation alone must not escape the quota.
-pub fn is_alias(service: &Value) -> bool {
-    let spec = &service["spec"];
-    service["metadata"]["annotations"][keys::EXTERNAL_NAME].is_string()
-        && spec["clusterIP"] == "None"
-        && !is_set(&spec["ports"])
-        && spec["selector"].is_null()
-}
+use super::sorts::is_alias;
 
 pub async fn reconcile(pair: &Pair<'_>, original: &Entry, service: &Value) -> Outcome {
     let is_own = service["metadata"]["labels"][keys::MANAGED_BY] == SYNCER;

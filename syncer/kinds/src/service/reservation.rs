@@ -2,23 +2,33 @@
 
 use std::time::Duration;
 
-use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
+use syncer_cache::api::Deletion;
+use syncer_cache::clock::{self, seconds_since, timestamp};
+use syncer_cache::{Entry, Part};
+use syncer_engine::{Context, Next, Outcome, Pair, Problem};
+use syncer_translate::Key;
+use syncer_translate::json::{Json, fingerprint, is_set};
+use tokio::sync::{Mutex, MutexGuard};
 
-use super::{is_alias, is_only_a_name};
-use crate::api::{Deletion, Key};
-use crate::cache::{Entry, Part};
-use crate::clock::{seconds_since, timestamp};
-use crate::engine::{Next, Outcome, Pair, Problem};
-use crate::json::{Json, is_set};
-use crate::kinds::Kind;
-use crate::tenant::Tenant;
+use super::sorts::{is_alias, is_only_a_name, usage};
+use crate::catalog::SERVICE;
 
 const RESERVED_AT: &str = "tenancy.x-k8s.io/reserved-at";
 /// On a copy that is ahead of its original: the version of the original that an update is about to replace.
 const AHEAD_OF: &str = "tenancy.x-k8s.io/ahead-of";
 const LIFETIME: Duration = Duration::from_secs(60);
 const UPDATE_LIFETIME: Duration = Duration::from_secs(15);
+
+/// Keeps the webhook and the workers from writing one Service at once.
+#[derive(Default)]
+pub struct Locks([Mutex<()>; 16]);
+
+impl Locks {
+    pub async fn lock(&self, key: &Key) -> MutexGuard<'_, ()> {
+        self.0[fingerprint(key) as usize % self.0.len()].lock().await
+    }
+}
 
 pub fn age(copy: &Value) -> Option<Duration> {
     seconds_since(&copy["metadata"]["annotations"][RESERVED_AT])
@@ -41,20 +51,22 @@ pub async fn expire(pair: &Pair<'_>) -> Outcome {
         return Ok(Next::After(LIFETIME - age));
     }
     pair.confirm_original().await?;
-    pair.tenant.shared.cluster.delete(Kind::Service, copy, Deletion::if_unchanged(copy.version)).await?;
+    pair.tenant.super_cluster.delete(SERVICE, copy, Deletion::if_unchanged(copy.version)).await?;
     Ok(Next::Rest)
 }
 
 /// Fills in what the super cluster has allocated for a Service that is being created, or is replacing `old`.
-pub async fn reserve(tenant: &Tenant, service: &mut Value, old: &Value) -> Result<(), Problem> {
+pub async fn reserve(tenant: &Context, service: &mut Value, old: &Value) -> Result<(), Problem> {
     let is_new = old.is_null() || is_only_a_name(old);
     if is_only_a_name(service) || !(is_new || update_allocates(service, old)) {
         return Ok(());
     }
     let key = Key::of(service);
     tenant.prepared_namespace(key.namespace())?;
-    let _alone = tenant.notes.lock_service(&key).await;
-    let pair = Pair::load(tenant, Kind::Service, &key);
+    tenant.check_budget()?;
+    let locks = tenant.state::<Locks>();
+    let _alone = locks.lock(&key).await;
+    let pair = Pair::load(tenant, SERVICE, &key)?;
     let allocated =
         if is_new { reserve_new(&pair, service, old).await? } else { Some(anticipate(&pair, service, old).await?) };
     if let Some(allocated) = allocated {
@@ -83,38 +95,38 @@ fn update_allocates(service: &Value, old: &Value) -> bool {
 }
 
 async fn reserve_new(pair: &Pair<'_>, service: &Value, old: &Value) -> Result<Option<Value>, Problem> {
-    let (tenant, cluster) = (pair.tenant, &pair.tenant.shared.cluster);
+    let (tenant, cluster) = (pair.tenant, &pair.tenant.super_cluster);
     let may_exist = old.is_null() && (pair.original.is_some() || pair.copy.is_some());
-    if may_exist && tenant.cluster.live(Kind::Service, pair.key).await?.is_some() {
+    if may_exist && tenant.cluster.live(SERVICE, pair.key).await?.is_some() {
         // The tenant's apiserver is about to say so.
         return Ok(None);
     }
     // Without a selector, it sends no traffic anywhere.
     let mut reservation = json!({"metadata": tenant.profile.own_metadata(&pair.target), "spec": service["spec"]});
     reservation.at("spec").unset("selector");
-    reservation.at("metadata").at("annotations").set(RESERVED_AT, timestamp(Timestamp::now()));
+    reservation.at("metadata").at("annotations").set(RESERVED_AT, timestamp(clock::now()));
     let size = reservation.to_string().len();
-    pair.charge_usage((super::HANDLER.usage)(service).with_bytes(size))?;
+    pair.charge_usage(usage(service).with_bytes(size))?;
 
     let written = match &pair.copy {
         // An apiserver may ask twice about one request, and two requests may race. All get the same address.
         Some(copy) if copy.origin.is_none() && !copy.deleting && can_share(&copy.value()["spec"], &service["spec"]) => {
             reservation.at("metadata").set("resourceVersion", copy.version.to_string());
-            cluster.update(Kind::Service, Part::Main, &reservation).await
+            cluster.update(SERVICE, Part::Main, &reservation).await
         }
         Some(copy) => {
             tenant.confirm_identity().await?;
-            cluster.delete(Kind::Service, copy, Deletion::default()).await?;
+            cluster.delete(SERVICE, copy, Deletion::default()).await?;
             if !is_alias(&copy.value()) {
                 return Err(Problem::Waiting("an earlier Service of this name to go".into()));
             }
             // At once, or a worker would put the alias back for as long as its original is an ExternalName Service.
-            cluster.create(Kind::Service, &reservation).await
+            cluster.create(SERVICE, &reservation).await
         }
-        None => cluster.create(Kind::Service, &reservation).await,
+        None => cluster.create(SERVICE, &reservation).await,
     };
     if written.is_err() && pair.copy.is_none() {
-        tenant.ledger().release(Kind::Service, pair.key);
+        pair.release();
     }
     Ok(Some(written?.value()))
 }
@@ -138,9 +150,9 @@ async fn anticipate(pair: &Pair<'_>, service: &Value, old: &Value) -> Result<Val
     spec.copy_from(&object["spec"], &["selector"]);
     object.set("spec", spec);
     let annotations = object.at("metadata").at("annotations");
-    annotations.set(RESERVED_AT, timestamp(Timestamp::now()));
+    annotations.set(RESERVED_AT, timestamp(clock::now()));
     annotations.set(AHEAD_OF, old["metadata"]["resourceVersion"].clone());
-    Ok(pair.tenant.shared.cluster.update(Kind::Service, Part::Main, &object).await?.value())
+    Ok(pair.tenant.super_cluster.update(SERVICE, Part::Main, &object).await?.value())
 }
 
 fn fill_in(spec: &mut Value, allocated: &Value) {

@@ -1,13 +1,14 @@
 //! Stock CoreDNS, as an ordinary Deployment of the tenant. The tenant's edits to it stay until the operator changes it.
 
 use serde_json::{Value, json};
+use syncer_cache::api::{ApiError, Deletion, Resource};
+use syncer_engine::Context;
+use syncer_kinds::catalog::{CONFIG_MAP, DNS_SERVICE, SERVICE, SERVICE_ACCOUNT};
+use syncer_translate::Key;
+use syncer_translate::json::Json;
 use vc_tenancy::names::short_hash;
 
-use super::{DNS_SERVICE, is_ours, object};
-use crate::api::{ApiError, Deletion, Key, Resource};
-use crate::json::Json;
-use crate::kinds::Kind;
-use crate::tenant::Tenant;
+use super::objects::{is_ours, object};
 
 const NAME: &str = "coredns";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
@@ -17,16 +18,15 @@ const BINDINGS: Resource = Resource::new(RBAC, "ClusterRoleBinding", "clusterrol
 /// Annotation: a hash of the object as the syncer last wrote it.
 const WRITTEN: &str = "tenancy.x-k8s.io/written";
 
-fn is_wanted(tenant: &Tenant) -> bool {
-    tenant.profile.installs_dns
-        && tenant.cluster.cached(Kind::Service, &DNS_SERVICE).is_none_or(|it| is_ours(&it.value()))
+fn is_wanted(tenant: &Context) -> bool {
+    tenant.profile.installs_dns && tenant.cluster.cached(SERVICE, &DNS_SERVICE).is_none_or(|it| is_ours(&it.value()))
 }
 
-pub fn lacks_service(tenant: &Tenant) -> bool {
-    tenant.profile.installs_dns && tenant.cluster.cached(Kind::Service, &DNS_SERVICE).is_none()
+pub fn lacks_service(tenant: &Context) -> bool {
+    tenant.profile.installs_dns && tenant.cluster.cached(SERVICE, &DNS_SERVICE).is_none()
 }
 
-pub async fn ensure_server(tenant: &Tenant) -> Result<(), ApiError> {
+pub async fn ensure_server(tenant: &Context) -> Result<(), ApiError> {
     let (local, global) = (Key::new(DNS_SERVICE.namespace(), NAME), Key::global("system:coredns"));
     let rules = json!([
         {"apiGroups": [""], "resources": ["endpoints", "services", "pods", "namespaces"], "verbs": ["list", "watch"]},
@@ -37,29 +37,24 @@ pub async fn ensure_server(tenant: &Tenant) -> Result<(), ApiError> {
         "subjects": [{"kind": "ServiceAccount", "namespace": local.namespace(), "name": NAME}],
     });
     tokio::try_join!(
-        ensure(tenant, Kind::ServiceAccount.resource(), &local, json!({})),
-        ensure(
-            tenant,
-            Kind::ConfigMap.resource(),
-            &local,
-            json!({"data": {"Corefile": corefile(&tenant.profile.domain)}})
-        ),
+        ensure(tenant, SERVICE_ACCOUNT.resource(), &local, json!({})),
+        ensure(tenant, CONFIG_MAP.resource(), &local, json!({"data": {"Corefile": corefile(&tenant.profile.domain)}})),
         ensure(tenant, &ROLES, &global, json!({"rules": rules})),
         ensure(tenant, &BINDINGS, &global, binding),
     )?;
     ensure(tenant, &DEPLOYMENTS, &local, deployment(tenant)).await
 }
 
-pub async fn ensure_service(tenant: &Tenant) -> Result<(), ApiError> {
+pub async fn ensure_service(tenant: &Context) -> Result<(), ApiError> {
     let port = |name: &str, protocol: &str| json!({"name": name, "port": 53, "protocol": protocol});
     let service = json!({
         "metadata": {"labels": {"k8s-app": "kube-dns", "kubernetes.io/cluster-service": "true", "kubernetes.io/name": "CoreDNS"}},
         "spec": {"selector": {"k8s-app": "kube-dns"}, "ports": [port("dns", "UDP"), port("dns-tcp", "TCP")]},
     });
-    ensure(tenant, Kind::Service.resource(), &DNS_SERVICE, service).await
+    ensure(tenant, SERVICE.resource(), &DNS_SERVICE, service).await
 }
 
-async fn ensure(tenant: &Tenant, resource: &Resource, key: &Key, fields: Value) -> Result<(), ApiError> {
+async fn ensure(tenant: &Context, resource: &Resource, key: &Key, fields: Value) -> Result<(), ApiError> {
     let (api, hash) = (&tenant.cluster.api, short_hash(&fields.to_string(), 12));
     let mut desired = object(resource, key, fields);
     desired.at("metadata").at("annotations").set(WRITTEN, hash.as_str());
@@ -96,8 +91,8 @@ fn corefile(domain: &str) -> String {
     )
 }
 
-fn deployment(tenant: &Tenant) -> Value {
-    let (dns, labels) = (&tenant.shared.settings.dns, json!({"k8s-app": "kube-dns"}));
+fn deployment(tenant: &Context) -> Value {
+    let (dns, labels) = (&tenant.platform.settings.dns, json!({"k8s-app": "kube-dns"}));
     let container = json!({
         "name": NAME,
         "image": dns.image,

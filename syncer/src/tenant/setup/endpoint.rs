@@ -6,15 +6,18 @@ use anyhow::ensure;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
 use serde_json::{Value, json};
+use syncer_cache::api::{ApiError, Deletion, Resource};
+use syncer_engine::Context;
+use syncer_kinds::catalog::{CONFIG_MAP, SERVICE};
+use syncer_translate::Key;
+use syncer_translate::json::Json;
 use tokio::time::Instant;
-use vc_tenancy::SYNCER;
+use vc_tenancy::{SYNCER, keys};
 
-use super::{contains, is_ours, object};
-use crate::api::{ApiError, Deletion, Key, Resource};
-use crate::json::Json;
-use crate::kinds::Kind;
-use crate::server::{METRICS_GROUP, PROBE, service_name};
-use crate::tenant::Tenant;
+use super::objects::{contains, is_ours, object};
+use crate::tenant::admission::PROBE;
+use crate::tenant::identity::{Endpoint, Identity, service_name};
+use crate::tenant::resource_metrics::METRICS_GROUP;
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const MUTATING: Resource = Resource::new(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
@@ -25,11 +28,11 @@ const NAMESPACE: &str = "kube-system";
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 
-pub async fn ensure(tenant: &Tenant) -> anyhow::Result<()> {
-    let (identity, name) = (&tenant.shared.identity, service_name(&tenant.profile.uid));
+pub async fn ensure(tenant: &Context, identity: &Identity) -> anyhow::Result<()> {
+    let name = service_name(&tenant.profile.uid);
     let authentication = Key::new(NAMESPACE, "extension-apiserver-authentication");
-    let authentication = tenant.cluster.api.get(Kind::ConfigMap.resource(), &authentication).await?.unwrap_or_default();
-    let can_serve_metrics = tenant.endpoint.trust(identity, &authentication["data"])?;
+    let authentication = tenant.cluster.api.get(CONFIG_MAP.resource(), &authentication).await?.unwrap_or_default();
+    let can_serve_metrics = tenant.state::<Endpoint>().trust(identity, &authentication["data"])?;
 
     // These come first: after a restore they may be another tenant's, and refuse every Service.
     let client = json!({
@@ -42,10 +45,10 @@ pub async fn ensure(tenant: &Tenant) -> anyhow::Result<()> {
 
     // A Service makes the apiserver ask for this tenant by name, and needs no DNS if it names an address.
     let service = json!({"spec": {"type": "ExternalName", "externalName": identity.address}});
-    put(tenant, Kind::Service.resource(), &Key::new(NAMESPACE, &name), service).await?;
-    for other in tenant.cluster.starting_with(Kind::Service, &Key::new(NAMESPACE, &service_name(""))) {
+    put(tenant, SERVICE.resource(), &Key::new(NAMESPACE, &name), service).await?;
+    for other in tenant.cluster.starting_with(SERVICE, &Key::new(NAMESPACE, &service_name(""))) {
         if other.key.name() != name && is_ours(&other.value()) {
-            tenant.cluster.delete(Kind::Service, &other, Deletion::default()).await?;
+            tenant.cluster.delete(SERVICE, &other, Deletion::default()).await?;
         }
     }
 
@@ -68,12 +71,12 @@ pub async fn ensure(tenant: &Tenant) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn put(tenant: &Tenant, resource: &Resource, key: &Key, fields: Value) -> Result<(), ApiError> {
+async fn put(tenant: &Context, resource: &Resource, key: &Key, fields: Value) -> Result<(), ApiError> {
     replace(tenant, resource, tenant.cluster.api.get(resource, key).await?, object(resource, key, fields)).await
 }
 
 async fn replace(
-    tenant: &Tenant,
+    tenant: &Context,
     resource: &Resource,
     existing: Option<Value>,
     mut desired: Value,
@@ -141,12 +144,32 @@ fn policy_webhooks(client: &Value) -> Vec<Value> {
     let mut users = controllers.map(|name| format!("system:serviceaccount:kube-system:{name}")).to_vec();
     users.extend(["system:apiserver", "system:kube-controller-manager"].map(String::from));
     let is_by_hand = format!("!(request.userInfo.username in {})", json!(users));
-    vec![webhook("policy", client, &specs, SPEC_CHANGES), webhook("objects.policy", client, &others, &is_by_hand)]
+    vec![
+        webhook("policy", client, &specs, SPEC_CHANGES),
+        webhook("objects.policy", client, &others, &is_by_hand),
+        node_webhook(client),
+    ]
+}
+
+/// A controller-manager takes a node for dead when its Lease goes stale, and evicts its pods, but only if it can write
+/// that down. This refuses, above all while no syncer answers. The syncer's own writes have a new heartbeat.
+fn node_webhook(client: &Value) -> Value {
+    let ready = |object: &str, name: &str, test: &str| {
+        let is_it = format!("{name}.type == 'Ready' && has({name}.lastHeartbeatTime) && {test}");
+        format!("has({object}.status.conditions) && {object}.status.conditions.exists({name}, {is_it})")
+    };
+    let was_known =
+        ready("oldObject", "old", "old.status != 'Unknown' && old.lastHeartbeatTime == new.lastHeartbeatTime");
+    let condition = ready("object", "new", &format!("new.status == 'Unknown' && {was_known}"));
+    let mut webhook = webhook("nodes", client, &[("", &["nodes/status"], &["UPDATE"])], &condition);
+    webhook.set("objectSelector", json!({"matchLabels": {keys::VIRTUAL_NODE: "true"}}));
+    webhook.set("failurePolicy", "Fail");
+    webhook
 }
 
 /// Waits until the apiserver has taken up the webhook, which a dry run shows.
-pub async fn await_webhook(tenant: &Tenant) -> anyhow::Result<()> {
-    let services = Kind::Service.resource();
+pub async fn await_webhook(tenant: &Context) -> anyhow::Result<()> {
+    let services = SERVICE.resource();
     let probe = json!({"metadata": {"name": PROBE}, "spec": {"type": "ExternalName", "externalName": "probe.invalid"}});
     let (path, deadline) = (format!("{}?dryRun=All", services.collection(NAMESPACE)), Instant::now() + PROBE_DEADLINE);
     loop {

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use vc_tenancy::keys;
 use vc_tenancy::names::short_hash;
 
-use super::boundary::{self, Bounds, DNS_PORT, Direction};
+use super::peers::{self, Bounds, DNS_PORT, Direction};
 use super::rules::{self, Rule, protocol};
+use crate::Profile;
 use crate::json::{Json, Strings, selects};
 use crate::policy::pod::containers;
 use crate::policy::ranges::Block;
-use crate::tenant::Profile;
 
 pub const PREFIX: &str = "vc-boundary-open-";
 /// On the pods whose DNS servers are their node's. A tenant can have that for any pod.
@@ -55,7 +55,7 @@ pub fn to_resolvers(bounds: &Bounds<'_>) -> Option<Opening> {
         id: "dns".into(),
         direction: Direction::Egress,
         pods: json!({"matchLabels": {NODE_DNS: "true"}}),
-        ports: boundary::ports(DNS_PORT, &["UDP", "TCP"]).items().to_vec(),
+        ports: peers::ports(DNS_PORT, &["UDP", "TCP"]).items().to_vec(),
         blocks: bounds.survey.possible_resolvers(network),
     })
 }
@@ -165,7 +165,7 @@ impl<F: FnOnce() -> BTreeSet<Listener>> Planner<F> {
             allowed.extend(rule.with(peers, ports.into()));
         }
         if !allowed.is_empty() {
-            let spec = boundary::policy(pods, opening.direction, allowed);
+            let spec = peers::policy(pods, opening.direction, allowed);
             self.bytes += spec.to_string().len();
             (self.bytes <= MAX_BYTES).then_some(())?;
             self.specs.insert(format!("{PREFIX}{}", short_hash(&format!("{} {policy}", opening.id), 16)), spec);
@@ -210,7 +210,7 @@ fn is_same_name(one: &Value, other: &Value) -> bool {
 
 /// The pods that are no tenant's, such as an ingress controller's or a load balancer's. No `ipBlock` matches them.
 fn operators_pods() -> Value {
-    json!({"namespaceSelector": boundary::lacking(keys::TENANT), "podSelector": boundary::lacking(keys::CLUSTER)})
+    json!({"namespaceSelector": peers::lacking(keys::TENANT), "podSelector": peers::lacking(keys::CLUSTER)})
 }
 
 /// Selects what both select, or is `None` if their labels contradict each other.

@@ -8,15 +8,15 @@ use proptest::sample::{select, subsequence};
 use serde_json::{Value, json};
 use vc_tenancy::keys;
 
-use super::boundary::Bounds;
 use super::openings::{Listener, NODE_DNS};
+use super::peers::Bounds;
 use super::{boundary, openings, rules};
-use crate::api::Key;
+use crate::Key;
+use crate::Profile;
 use crate::json::Json;
-use crate::kinds::{namespace, pod};
 use crate::policy::survey::Survey;
-use crate::tenant::Profile;
 use crate::testing::{node, profile_of, seeded};
+use crate::{namespace, pod};
 
 const NAMESPACES: [&str; 2] = ["a", "b"];
 /// Plain, blocked and opaque keys, and those by which the boundary tells pods and tenants apart.

@@ -6,12 +6,12 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::boundary::{self, Bounds, DNS_PORT, Direction, ip_peer};
+use super::peers::{self, Bounds, DNS_PORT, Direction, ip_peer};
+use crate::Profile;
 use crate::json::{Json, Strings, selects};
 use crate::metadata::namespace_selector;
 use crate::policy::ranges::{Block, is_link_local, is_special};
-use crate::policy::{Refusal, refuse};
-use crate::tenant::Profile;
+use crate::{Refusal, refuse};
 
 /// A rule of two bytes becomes one of several hundred.
 const MAX_ENTRIES: usize = 1000;
@@ -175,11 +175,11 @@ pub fn within_boundary(bounds: &Bounds<'_>, rule: &Rule<'_>, own: &[IpAddr]) -> 
 
     let api_server: Option<IpAddr> = profile.api_server.host.parse().ok();
     if rule.is_for_everyone() {
-        allowed.push(boundary::own_pods(profile));
-        allowed.extend(boundary::neighbours(profile, rule.direction));
+        allowed.push(peers::own_pods(profile));
+        allowed.extend(peers::neighbours(profile, rule.direction));
     } else {
         if api_server.is_some_and(|address| rule.contains(address)) {
-            allowed.push(boundary::api_server(profile));
+            allowed.push(peers::api_server(profile));
         }
         // The block itself would match other tenants' pods too, under some network plugins.
         let named: Vec<IpNet> =
@@ -191,12 +191,12 @@ pub fn within_boundary(bounds: &Bounds<'_>, rule: &Rule<'_>, own: &[IpAddr]) -> 
     let mut rules = Vec::from_iter(rule.with(allowed, ports));
     if rule.direction == Direction::Egress {
         let resolvers = bounds.survey.blocks(&profile.policy.network.resolvers, &[]);
-        rules.extend(rule.narrowed_to(&resolvers, &boundary::ports(DNS_PORT, &["UDP", "TCP"])));
+        rules.extend(rule.narrowed_to(&resolvers, &peers::ports(DNS_PORT, &["UDP", "TCP"])));
         // An import's author chooses this address, but the syncer has found that author's apiserver on this very port.
         // A name could be made to lead elsewhere afterwards.
         let imported = api_server.filter(|address| !profile.api_server.is_service && !is_special(*address));
         let imported = Vec::from_iter(imported.map(|address| Block::from(&IpNet::from(address.to_canonical()))));
-        rules.extend(rule.narrowed_to(&imported, &boundary::ports(profile.api_server.port, &["TCP"])));
+        rules.extend(rule.narrowed_to(&imported, &peers::ports(profile.api_server.port, &["TCP"])));
     }
     rules
 }

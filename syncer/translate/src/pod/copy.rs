@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 use vc_tenancy::keys;
 
-use super::{downward, gate, helpers, networking, placement, references, update};
-use crate::api::Key;
+use super::{changes, downward, gate, helpers, networking, placement, references};
+use crate::Key;
+use crate::Profile;
 use crate::json::Json;
-use crate::kinds::tokens;
 use crate::policy::pod::{CONTAINER_LISTS, containers};
 use crate::settings::Settings;
-use crate::tenant::Profile;
+use crate::tokens;
 
 pub struct Surroundings<'a> {
     pub profile: &'a Profile,
@@ -22,9 +22,9 @@ pub struct Surroundings<'a> {
     pub is_guest: bool,
 }
 
-pub fn pod(around: &Surroundings<'_>, pod: &Value) -> Value {
+pub fn copy(around: &Surroundings<'_>, pod: &Value) -> Value {
     let mut metadata = metadata(around.profile, around.target, pod, &around.isolation_labels);
-    update::note_spec(&mut metadata, &pod["spec"], &json!(1));
+    changes::note_spec(&mut metadata, &pod["spec"], &json!(1));
     // `kubectl drain` and autoscalers leave a pod alone that no controller owns.
     let owner = json!({
         "apiVersion": "v1",
@@ -161,7 +161,7 @@ mod tests {
                 is_guest: false,
             };
             let metadata = json!({"namespace": "shop", "name": "p", "uid": "u1"});
-            pod(&around, &json!({"metadata": metadata, "spec": spec, "status": {"qosClass": "Guaranteed"}}))
+            copy(&around, &json!({"metadata": metadata, "spec": spec, "status": {"qosClass": "Guaranteed"}}))
         }
     }
 

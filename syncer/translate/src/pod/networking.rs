@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::Profile;
 use crate::json::Json;
-use crate::tenant::Profile;
 
 /// The most that an apiserver takes. A kubelet drops the rest too.
 const MAX_NAMESERVERS: usize = 3;

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 use vc_tenancy::keys;
 
+use crate::Profile;
 use crate::json::Json;
 use crate::metadata::namespace_selector;
-use crate::tenant::Profile;
 
 pub fn translate(spec: &mut Value, profile: &Profile, labels: &Value) {
     for (key, value) in &profile.policy.node_selector {

@@ -5,29 +5,46 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::json::Json;
-use crate::kinds::Kind;
 use crate::policy::pod::CONTAINER_LISTS;
+use crate::reserved::Reserved;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Referent {
+    ConfigMap,
+    Secret,
+    Claim,
+}
+
+impl Referent {
+    fn reserved(self) -> Reserved {
+        match self {
+            Self::ConfigMap => Reserved::CONFIG_MAPS,
+            Self::Secret => Reserved::SECRETS,
+            Self::Claim => Reserved::NONE,
+        }
+    }
+}
 
 /// Paths to names, in which `*` is each element of a list.
-type Paths = &'static [(Kind, &'static str)];
+type Paths = &'static [(Referent, &'static str)];
 
 const IN_CONTAINER: Paths = &[
-    (Kind::ConfigMap, "env.*.valueFrom.configMapKeyRef.name"),
-    (Kind::ConfigMap, "envFrom.*.configMapRef.name"),
-    (Kind::Secret, "env.*.valueFrom.secretKeyRef.name"),
-    (Kind::Secret, "envFrom.*.secretRef.name"),
+    (Referent::ConfigMap, "env.*.valueFrom.configMapKeyRef.name"),
+    (Referent::ConfigMap, "envFrom.*.configMapRef.name"),
+    (Referent::Secret, "env.*.valueFrom.secretKeyRef.name"),
+    (Referent::Secret, "envFrom.*.secretRef.name"),
 ];
 const IN_SPEC: Paths = &[
-    (Kind::ConfigMap, "volumes.*.configMap.name"),
-    (Kind::ConfigMap, "volumes.*.projected.sources.*.configMap.name"),
-    (Kind::Secret, "imagePullSecrets.*.name"),
-    (Kind::Secret, "volumes.*.secret.secretName"),
-    (Kind::Secret, "volumes.*.projected.sources.*.secret.name"),
-    (Kind::Secret, "volumes.*.csi.nodePublishSecretRef.name"),
-    (Kind::Secret, "volumes.*.azureFile.secretName"),
-    (Kind::Secret, "volumes.*.iscsi.secretRef.name"),
-    (Kind::Secret, "volumes.*.flexVolume.secretRef.name"),
-    (Kind::Claim, "volumes.*.persistentVolumeClaim.claimName"),
+    (Referent::ConfigMap, "volumes.*.configMap.name"),
+    (Referent::ConfigMap, "volumes.*.projected.sources.*.configMap.name"),
+    (Referent::Secret, "imagePullSecrets.*.name"),
+    (Referent::Secret, "volumes.*.secret.secretName"),
+    (Referent::Secret, "volumes.*.projected.sources.*.secret.name"),
+    (Referent::Secret, "volumes.*.csi.nodePublishSecretRef.name"),
+    (Referent::Secret, "volumes.*.azureFile.secretName"),
+    (Referent::Secret, "volumes.*.iscsi.secretRef.name"),
+    (Referent::Secret, "volumes.*.flexVolume.secretRef.name"),
+    (Referent::Claim, "volumes.*.persistentVolumeClaim.claimName"),
 ];
 
 /// A look at the text, which spares most pods from being parsed.
@@ -35,7 +52,7 @@ pub fn may_name_secrets(spec: &str) -> bool {
     spec.contains("\"secret") || spec.contains("Secret")
 }
 
-pub fn of(spec: &Value) -> BTreeSet<(Kind, String)> {
+pub fn of(spec: &Value) -> BTreeSet<(Referent, String)> {
     let mut found = BTreeSet::new();
     let containers = CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].items()).map(|it| (it, IN_CONTAINER));
     for (object, paths) in containers.chain([(spec, IN_SPEC)]) {
@@ -67,13 +84,13 @@ fn read(value: &Value, path: &str, take: &mut impl FnMut(&str)) {
     }
 }
 
-fn rename(value: &mut Value, path: &str, kind: Kind) {
+fn rename(value: &mut Value, path: &str, kind: Referent) {
     match path.split_once('.') {
         Some(("*", rest)) => value.as_array_mut().into_iter().flatten().for_each(|item| rename(item, rest, kind)),
         Some((field, rest)) => value.get_mut(field).into_iter().for_each(|member| rename(member, rest, kind)),
         None => {
             if let Some(Value::String(name)) = value.get_mut(path) {
-                *name = kind.copy_name(name).into_owned();
+                *name = kind.reserved().copy_name(name).into_owned();
             }
         }
     }
@@ -94,12 +111,12 @@ mod tests {
     fn every_way_to_name_a_secret_is_noticed_and_kept_from_other_pods_tokens() {
         let in_containers = IN_CONTAINER.iter().map(|(kind, path)| (*kind, format!("ephemeralContainers.*.{path}")));
         let paths = in_containers.chain(IN_SPEC.iter().map(|(kind, path)| (*kind, path.to_string())));
-        for (_, path) in paths.filter(|(kind, _)| *kind == Kind::Secret) {
+        for (_, path) in paths.filter(|(kind, _)| *kind == Referent::Secret) {
             let mut spec = object_with(&path, "vc-tokens-1");
             assert!(may_name_secrets(&spec.to_string()), "{path}");
             rename_in_spec(&mut spec);
             spec.each("ephemeralContainers").for_each(rename_in_container);
-            assert_eq!(of(&spec), [(Kind::Secret, "tenant-vc-tokens-1".to_owned())].into(), "{path}");
+            assert_eq!(of(&spec), [(Referent::Secret, "tenant-vc-tokens-1".to_owned())].into(), "{path}");
         }
     }
 }

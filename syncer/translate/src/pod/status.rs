@@ -1,13 +1,11 @@
 //! A pod's status as its tenant would have it from a kubelet of its own.
 
-use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::update;
-use crate::clock::timestamp;
+use super::changes;
+use crate::Profile;
 use crate::json::Json;
 use crate::policy::pod::containers;
-use crate::tenant::Profile;
 
 /// The conditions that a scheduler or a kubelet sets. All others are the tenant's own.
 const SYSTEM_CONDITIONS: [&str; 9] = [
@@ -55,7 +53,7 @@ pub fn translate(profile: &Profile, pod: &Value, copy: &Value) -> Value {
     // Generations count each side's own changes.
     let observe = |holder: &mut Value, earlier: &Value| {
         let seen = holder.unset("observedGeneration");
-        let is_current = seen == copy["metadata"]["generation"] && update::has_spec(pod, copy);
+        let is_current = seen == copy["metadata"]["generation"] && changes::has_spec(pod, copy);
         if !seen.is_null() {
             holder.set(
                 "observedGeneration",
@@ -127,11 +125,10 @@ fn without_names(message: &str, names: &[&str]) -> String {
 }
 
 /// The final status of a pod whose copy has gone.
-pub fn ended(mut status: Value, was_asked_for: bool) -> Value {
+pub fn ended(mut status: Value, was_asked_for: bool, now: &str) -> Value {
     if matches!(status["phase"].text(), "Succeeded" | "Failed") {
         return status;
     }
-    let now = timestamp(Timestamp::now());
     status.set("phase", "Failed");
     for condition in status.each("conditions").filter(|it| matches!(it["type"].text(), "Ready" | "ContainersReady")) {
         *condition =
@@ -191,7 +188,7 @@ mod tests {
                 ],
             },
         });
-        update::note_spec(copy.at("metadata"), &pod()["spec"], &json!(1));
+        changes::note_spec(copy.at("metadata"), &pod()["spec"], &json!(1));
         copy
     }
 
@@ -233,8 +230,8 @@ mod tests {
 
     #[test]
     fn a_lost_pod_has_failed_and_a_finished_one_has_not() {
-        let lost = ended(json!({"phase": "Running"}), false);
+        let lost = ended(json!({"phase": "Running"}), false, "");
         assert_eq!((lost["phase"].text(), lost["conditions"][0]["type"].text()), ("Failed", DISRUPTION));
-        assert_eq!(ended(json!({"phase": "Succeeded"}), false), json!({"phase": "Succeeded"}));
+        assert_eq!(ended(json!({"phase": "Succeeded"}), false, ""), json!({"phase": "Succeeded"}));
     }
 }

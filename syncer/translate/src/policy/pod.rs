@@ -5,9 +5,10 @@ use vc_tenancy::gate;
 
 use super::quantity::Quantity;
 use super::quota::{Amount, Usage};
-use super::{Policy, Refusal, pod_security, refuse};
+use super::{Policy, pod_security};
+use crate::Profile;
 use crate::json::{Json, is_set};
-use crate::tenant::Profile;
+use crate::{Refusal, refuse};
 
 pub const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 /// The init container and the volume that give a pod its hosts file.

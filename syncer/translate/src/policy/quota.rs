@@ -1,15 +1,14 @@
 //! The quota, summed over all of a tenant's namespaces. One lock around one ledger makes it exact under concurrency.
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::quantity::Quantity;
-use super::{Refusal, refuse};
-use crate::api::Key;
-use crate::kinds::Kind;
+use crate::{Refusal, refuse};
 
 /// How long the webhook's yes counts while the object has not appeared.
 const HOLD: Duration = Duration::from_secs(15);
@@ -94,20 +93,30 @@ impl Limits {
     }
 }
 
-type Object = (Kind, Key);
 /// Wide enough that no sum overflows, so that what was added can be taken off again.
 type Sums = [u128; Amount::ALL.len()];
 
-pub struct Ledger {
+/// What each object counts as.
+pub struct Ledger<Object> {
     limits: Limits,
     charges: HashMap<Object, Usage>,
     total: Sums,
     holds: HashMap<Object, (Instant, Usage)>,
 }
 
-impl Ledger {
+impl<Object: Clone + Eq + Hash> Ledger<Object> {
     pub fn new(limits: Limits) -> Self {
         Self { limits, charges: HashMap::new(), total: Sums::default(), holds: HashMap::new() }
+    }
+
+    pub fn set_limits(&mut self, limits: Limits) {
+        self.limits = limits;
+    }
+
+    /// Releases every other object.
+    pub fn retain(&mut self, keep: impl Fn(&Object) -> bool) {
+        let gone: Vec<Object> = self.charges.keys().filter(|object| !keep(object)).cloned().collect();
+        gone.iter().for_each(|object| self.release(object));
     }
 
     pub fn total(&self) -> Usage {
@@ -115,38 +124,36 @@ impl Ledger {
     }
 
     /// Counts an object as using this much from now on, unless that is more than before and does not fit.
-    pub fn charge(&mut self, kind: Kind, key: &Key, usage: Usage) -> Result<(), Refusal> {
-        self.check(&(kind, key.clone()), usage, self.total)?;
-        self.record(kind, key, usage);
+    pub fn charge(&mut self, object: &Object, usage: Usage) -> Result<(), Refusal> {
+        self.check(object, usage, self.total)?;
+        self.record(object, usage);
         Ok(())
     }
 
     /// Counts an object whether it fits or not.
-    pub fn record(&mut self, kind: Kind, key: &Key, usage: Usage) {
-        self.release(kind, key);
+    pub fn record(&mut self, object: &Object, usage: Usage) {
+        self.release(object);
         self.total.iter_mut().zip(usage.0).for_each(|(sum, used)| *sum += u128::from(used.0));
-        self.charges.insert((kind, key.clone()), usage);
+        self.charges.insert(object.clone(), usage);
     }
 
-    pub fn release(&mut self, kind: Kind, key: &Key) {
-        let object = (kind, key.clone());
-        self.holds.remove(&object);
-        let usage = self.charges.remove(&object).unwrap_or_default();
+    pub fn release(&mut self, object: &Object) {
+        self.holds.remove(object);
+        let usage = self.charges.remove(object).unwrap_or_default();
         self.total.iter_mut().zip(usage.0).for_each(|(sum, used)| *sum -= u128::from(used.0));
     }
 
-    /// For the webhook: whether the object fits beside those that it has just let in. Unless `now` is absent, as for a
-    /// dry run, the room is kept for it.
-    pub fn hold(&mut self, kind: Kind, key: &Key, usage: Usage, now: Option<Instant>) -> Result<(), Refusal> {
-        let (object, present) = ((kind, key.clone()), now.unwrap_or_else(Instant::now));
-        self.holds.retain(|held, (until, _)| *until > present && *held != object);
+    /// For the webhook: whether the object fits beside those that it has just let in. Except in a dry run, the room is
+    /// kept for it.
+    pub fn hold(&mut self, object: &Object, usage: Usage, now: Instant, is_dry_run: bool) -> Result<(), Refusal> {
+        self.holds.retain(|held, (until, _)| *until > now && held != object);
         let mut expected = self.total;
         for (_, growth) in self.holds.values() {
             expected.iter_mut().zip(growth.0).for_each(|(sum, more)| *sum += u128::from(more.0));
         }
-        let growth = self.check(&object, usage, expected)?;
-        if now.is_some() && self.holds.len() < MAX_HOLDS {
-            self.holds.insert(object, (present + HOLD, growth));
+        let growth = self.check(object, usage, expected)?;
+        if !is_dry_run && self.holds.len() < MAX_HOLDS {
+            self.holds.insert(object.clone(), (now + HOLD, growth));
         }
         Ok(())
     }
@@ -193,21 +200,18 @@ mod tests {
     #[test]
     fn a_hold_keeps_room_until_it_expires_and_a_dry_run_keeps_none() {
         let (mut ledger, now) = (Ledger::new(limits(json!({"cpu": 1}))), Instant::now());
-        let mut hold = |name, now| ledger.hold(Kind::Pod, &Key::new("a", name), cpu(600), now);
-        assert!(hold("dry", None).is_ok() && hold("first", Some(now)).is_ok());
-        let Refusal(reason) = hold("second", Some(now)).unwrap_err();
+        let mut hold = |name, now| ledger.hold(&name, cpu(600), now, name == "dry");
+        assert!(hold("dry", now).is_ok() && hold("first", now).is_ok());
+        let Refusal(reason) = hold("second", now).unwrap_err();
         assert!(reason.ends_with("requested: cpu=600m, used: cpu=600m, limited: cpu=1"), "{reason}");
-        assert!(hold("second", Some(now + HOLD)).is_ok());
+        assert!(hold("second", now + HOLD).is_ok());
     }
 
     #[test]
     fn what_is_over_a_lowered_quota_may_stay_and_shrink() {
-        let (mut ledger, key) = (Ledger::new(limits(json!({"cpu": 1}))), Key::new("a", "p"));
-        ledger.record(Kind::Pod, &key, cpu(5000));
-        assert_eq!(
-            [5000, 4000, 4001].map(|amount| ledger.charge(Kind::Pod, &key, cpu(amount)).is_ok()),
-            [true, true, false]
-        );
+        let (mut ledger, key) = (Ledger::new(limits(json!({"cpu": 1}))), "p");
+        ledger.record(&key, cpu(5000));
+        assert_eq!([5000, 4000, 4001].map(|amount| ledger.charge(&key, cpu(amount)).is_ok()), [true, true, false]);
     }
 
     proptest! {
@@ -217,12 +221,12 @@ mod tests {
         fn the_total_is_the_sum_and_within_the_limit(steps in prop::collection::vec((0..5u8, prop::option::of(0..700u64)), 0..40)) {
             let (mut ledger, mut granted) = (Ledger::new(limits(json!({"cpu": 1}))), BTreeMap::new());
             for (name, amount) in steps {
-                let key = Key::new(&format!("n{name}"), "p");
+                let key = name;
                 match amount {
-                    Some(amount) if ledger.charge(Kind::Pod, &key, cpu(amount)).is_ok() => drop(granted.insert(name, amount)),
+                    Some(amount) if ledger.charge(&key, cpu(amount)).is_ok() => drop(granted.insert(name, amount)),
                     Some(_) => {}
                     None => {
-                        ledger.release(Kind::Pod, &key);
+                        ledger.release(&key);
                         granted.remove(&name);
                     }
                 }

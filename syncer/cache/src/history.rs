@@ -1,0 +1,92 @@
+//! Questions about an apiserver's past.
+
+use std::time::Duration;
+
+use syncer_translate::Key;
+
+use crate::api::{ApiError, WatchEvent};
+use crate::cluster::Cluster;
+use crate::entry::Entry;
+use crate::kind::Kind;
+use crate::lock::lock;
+
+/// For how long a watch is given to replay what it has.
+const REPLAY: Duration = Duration::from_secs(1);
+/// Each halves the span in which an apiserver's memory may start.
+const MAX_REPLAYS: usize = 16;
+
+impl Cluster {
+    /// Whether the apiserver is at an earlier version than it has shown for this kind.
+    pub async fn has_gone_back(&self, kind: Kind) -> Result<bool, ApiError> {
+        let shown = self.read(kind, |store| store.watched).max(lock(&self.state).present);
+        let present = self.api.present_version(kind.resource()).await?;
+        lock(&self.state).present = present.max(shown);
+        Ok(present < shown)
+    }
+
+    /// Whether the latest changes that the caches know of are still part of the apiserver's history. They are not if
+    /// its etcd was put back to an older state, even one that has since caught up in its count of versions.
+    pub async fn has_kept_history(&self) -> Result<bool, ApiError> {
+        let (newest, deleted) = {
+            let state = lock(&self.state);
+            let newest = state.caches.iter().filter_map(|(kind, cache)| Some((*kind, cache.store.newest()?)));
+            (newest.max_by_key(|(_, entry)| entry.version), state.last_deleted.clone())
+        };
+        if let Some((kind, last)) = deleted
+            && self.live(kind, &last.key).await?.is_some_and(|live| live.uid == last.uid && live.version < last.version)
+        {
+            return Ok(false);
+        }
+        let Some((kind, known)) = newest else { return Ok(true) };
+        let is_known = |entry: &Entry| (&entry.uid, entry.version) == (&known.uid, known.version);
+        match self.live(kind, &known.key).await? {
+            Some(live) if live.version <= known.version => return Ok(is_known(&live)),
+            _ if self.api.present_version(kind.resource()).await? < known.version => return Ok(false),
+            _ => {}
+        }
+        // It has changed or gone since, so ask what it was then.
+        let filter =
+            format!("{}&resourceVersion={}&resourceVersionMatch=Exact", by_name(known.key.name()), known.version);
+        let mut was_there = false;
+        let listed = self.api.list(kind.resource(), (known.key.namespace(), &filter), |fields| {
+            was_there |= is_known(&Entry::new(kind, self.side, fields)?);
+            Ok(())
+        });
+        match listed.await {
+            Err(error) if error.code() == Some(410) => Ok(false),
+            listed => listed.map(|_| was_there),
+        }
+    }
+
+    /// Whether the apiserver still remembers that the object with this UID, in this place, was deleted.
+    pub async fn remembers_deletion(&self, kind: Kind, key: &Key, uid: &str) -> Result<bool, ApiError> {
+        let (resource, filter) = (kind.resource(), by_name(key.name()));
+        // It tells how far back it remembers only by refusing to go further.
+        let (mut forgotten, mut replayed) = (0_u64, self.api.present_version(resource).await?);
+        for attempt in 0..MAX_REPLAYS {
+            let from = if attempt == 0 { 1 } else { forgotten.midpoint(replayed) };
+            if from <= forgotten {
+                break;
+            }
+            let mut was_deleted = false;
+            let watched = self.api.watch(resource, (key.namespace(), &filter), from, Some(REPLAY), |event| {
+                if let WatchEvent::Deleted(fields) = event {
+                    was_deleted |= *Entry::new(kind, self.side, fields)?.uid == *uid;
+                }
+                Ok(())
+            });
+            match watched.await {
+                _ if was_deleted => return Ok(true),
+                Ok(()) => replayed = from,
+                Err(error) if error.code() == Some(410) => forgotten = from,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn by_name(name: &str) -> String {
+    let selector = format!("metadata.name={name}");
+    form_urlencoded::Serializer::new(String::new()).append_pair("fieldSelector", &selector).finish()
+}

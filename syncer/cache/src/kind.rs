@@ -1,0 +1,132 @@
+//! A kind, as far as a cache has to know it.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::sync::Mutex;
+
+use serde_json::Value;
+use syncer_translate::reserved::Reserved;
+
+use crate::api::{Fields, Resource};
+use crate::lock::lock;
+use crate::tag::Tag;
+
+/// How many kinds can be made at run time. Their names stay for the life of the process.
+const MAX_MADE: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    Tenant,
+    Super,
+}
+
+/// How much of an object is cached.
+#[derive(Clone, Copy)]
+pub enum Keep {
+    Whole,
+    /// Its metadata, and a `digest` of these fields in place of the rest.
+    DigestOf(&'static [&'static str]),
+    /// What this function leaves of it.
+    Trimmed(fn(Side, &mut Value)),
+    /// Changes are passed on as they come, and nothing is listed.
+    Nothing,
+}
+
+pub struct Definition {
+    pub resource: Resource,
+    /// Tells apart the kinds that are different objects of one resource. Empty for the main one.
+    pub part: &'static str,
+    pub keep: Keep,
+    pub reserved: Reserved,
+    /// The tags of an object in the given namespace.
+    pub tags: fn(Side, &str, &Fields<'_>) -> Vec<Tag>,
+}
+
+impl Definition {
+    pub const fn of(resource: Resource) -> Self {
+        Self { resource, part: "", keep: Keep::Whole, reserved: Reserved::NONE, tags: |_, _, _| Vec::new() }
+    }
+}
+
+/// Two are the same if their group, resource and part are.
+#[derive(Clone, Copy)]
+pub struct Kind(pub &'static Definition);
+
+impl Kind {
+    /// A kind that the program was not built with. `None` once there have been too many.
+    pub fn named(api_version: &str, kind: &str, plural: &str) -> Option<Self> {
+        static MADE: Mutex<Vec<Kind>> = Mutex::new(Vec::new());
+        let mut made = lock(&MADE);
+        let is_it =
+            |it: &&Self| (it.resource.api_version, it.resource.kind, it.resource.plural) == (api_version, kind, plural);
+        if let Some(known) = made.iter().find(is_it) {
+            return Some(*known);
+        }
+        (made.len() < MAX_MADE).then(|| {
+            let [api_version, kind, plural] = [api_version, kind, plural].map(|text| &*text.to_owned().leak());
+            let new = Self(Box::leak(Box::new(Definition::of(Resource::new(api_version, kind, plural)))));
+            made.push(new);
+            new
+        })
+    }
+
+    pub fn resource(self) -> &'static Resource {
+        &self.0.resource
+    }
+
+    fn id(self) -> (&'static str, &'static str, &'static str) {
+        (self.resource.plural, self.part, self.resource.group())
+    }
+}
+
+impl Deref for Kind {
+    type Target = Definition;
+
+    fn deref(&self) -> &Definition {
+        self.0
+    }
+}
+
+impl Ord for Kind {
+    fn cmp(&self, other: &Self) -> Ordering {
+        if std::ptr::eq(self.0, other.0) { Ordering::Equal } else { self.id().cmp(&other.id()) }
+    }
+}
+
+impl PartialOrd for Kind {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Kind {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Kind {}
+
+impl Hash for Kind {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.resource.plural.hash(state);
+    }
+}
+
+impl fmt::Debug for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.part.is_empty() { self.resource.kind } else { self.part })
+    }
+}
+
+/// Which objects of a kind are cached.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Watch {
+    pub kind: Kind,
+    /// Empty for all.
+    pub namespace: String,
+    /// A query string.
+    pub filter: &'static str,
+}

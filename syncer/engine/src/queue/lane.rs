@@ -1,0 +1,258 @@
+//! One tenant's jobs and timers. A job is in a lane at most once, and never runs twice at a time.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::Hash;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::budget::Budget;
+
+/// Objects that come and go quickly leave jobs behind. What a full lane turns away, the scan finds.
+pub(super) const MAX_WAITING: usize = 100_000;
+/// A parsed object takes some twenty times its size. No job starts while the running ones' objects have this much.
+pub(super) const MAX_RUNNING_BYTES: usize = 256 << 10;
+/// A job counts as one more for each this many bytes of its object.
+const BYTES_PER_JOB: u64 = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// Someone is waiting for it, or something expires.
+    Urgent,
+    Bulk,
+    /// It may as well be lost.
+    Last,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    /// Nothing is known to have changed.
+    Scan,
+    /// The object itself has changed, perhaps by the job's own write.
+    OwnObject,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    pub urgency: Urgency,
+    pub cause: Cause,
+    /// The size of its object.
+    pub bytes: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    pub weight: u32,
+    pub max_running: usize,
+    pub bytes_per_minute: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    Idle,
+    Busy,
+    /// One of its running jobs is overdue, or the last to end was.
+    Stalled,
+}
+
+pub struct Started<J> {
+    pub job: J,
+    pub urgency: Urgency,
+    pub waited: Duration,
+    /// How often in a row it has failed.
+    pub failures: u32,
+    /// Whether it is on its way because of a scan.
+    pub is_from_scan: bool,
+}
+
+/// How a run ended.
+pub struct Ending {
+    /// When it runs again at the latest, and how urgent it is then.
+    pub next: Option<(Instant, Urgency)>,
+    pub failures: u32,
+    /// Whether the run has dealt with its object as that is now.
+    pub is_up_to_date: bool,
+    pub is_from_scan: bool,
+}
+
+pub struct Lane<J> {
+    share: Share,
+    pub budget: Budget,
+    /// Jobs and timers go on piling up.
+    pub is_paused: bool,
+    /// Whether it has turned a job away.
+    pub has_overflowed: bool,
+    pub(super) service: u64,
+    jobs: HashMap<J, Record>,
+    waiting: BTreeMap<(Urgency, u64), J>,
+    pushes: u64,
+    timers: BTreeSet<(Instant, J)>,
+    running: usize,
+    running_bytes: usize,
+    overdue: usize,
+    was_overdue: bool,
+}
+
+struct Record {
+    state: State,
+    urgency: Urgency,
+    bytes: u32,
+    failures: u32,
+    is_from_scan: bool,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    Waiting { place: u64, since: Instant },
+    Running { again: Option<Request>, is_overdue: bool },
+    Delayed(Instant),
+}
+
+impl Standing {
+    pub const ALL: [Self; 3] = [Self::Idle, Self::Busy, Self::Stalled];
+}
+
+impl<J: Clone + Ord + Hash> Lane<J> {
+    pub(super) fn new(share: Share, now: Instant) -> Self {
+        Self {
+            share,
+            budget: Budget::new(share.bytes_per_minute, now),
+            is_paused: true,
+            has_overflowed: false,
+            service: 0,
+            jobs: HashMap::new(),
+            waiting: BTreeMap::new(),
+            pushes: 0,
+            timers: BTreeSet::new(),
+            running: 0,
+            running_bytes: 0,
+            overdue: 0,
+            was_overdue: false,
+        }
+    }
+
+    pub fn set_share(&mut self, share: Share) {
+        (self.share, self.budget.bytes_per_minute) = (share, share.bytes_per_minute);
+    }
+
+    /// Whether the job is waiting, running or due later.
+    pub fn knows(&self, job: &J) -> bool {
+        self.jobs.contains_key(job)
+    }
+
+    /// Has the job run soon, and once more if it is running now.
+    pub fn push(&mut self, job: J, request: Request, now: Instant) {
+        let (urgency, bytes) = (request.urgency, request.bytes);
+        if !self.knows(&job) && self.waiting.len() >= MAX_WAITING {
+            self.has_overflowed = true;
+            return;
+        }
+        let is_from_scan = request.cause == Cause::Scan;
+        let new = Record { state: State::Delayed(now), urgency, bytes, failures: 0, is_from_scan };
+        let record = self.jobs.entry(job.clone()).or_insert(new);
+        let since = match &mut record.state {
+            State::Running { again, .. } => {
+                let earlier = again.unwrap_or(request);
+                *again = Some(Request {
+                    urgency: earlier.urgency.min(urgency),
+                    cause: earlier.cause.max(request.cause),
+                    bytes,
+                });
+                return;
+            }
+            State::Waiting { .. } if record.urgency <= urgency => return record.bytes = bytes,
+            State::Waiting { place, since } => {
+                self.waiting.remove(&(record.urgency, *place));
+                *since
+            }
+            State::Delayed(due) => {
+                self.timers.remove(&(*due, job.clone()));
+                now
+            }
+        };
+        self.pushes += 1;
+        (record.state, record.urgency, record.bytes) = (State::Waiting { place: self.pushes, since }, urgency, bytes);
+        self.waiting.insert((urgency, self.pushes), job);
+    }
+
+    pub fn note_overdue(&mut self, job: &J) {
+        if let Some(Record { state: State::Running { is_overdue, .. }, .. }) = self.jobs.get_mut(job) {
+            self.overdue += usize::from(!std::mem::replace(is_overdue, true));
+        }
+    }
+
+    pub fn finish(&mut self, job: J, ending: Ending, now: Instant) {
+        let Some(Record { state: State::Running { again, is_overdue }, bytes, .. }) = self.jobs.remove(&job) else {
+            return;
+        };
+        self.running -= 1;
+        self.running_bytes -= bytes as usize;
+        self.overdue -= usize::from(is_overdue);
+        self.was_overdue = is_overdue;
+        let Ending { next, failures, is_up_to_date, is_from_scan } = ending;
+        if let Some((due, urgency)) = next {
+            self.jobs
+                .insert(job.clone(), Record { state: State::Delayed(due), urgency, bytes, failures, is_from_scan });
+            self.timers.insert((due, job.clone()));
+        }
+        if let Some(request) = again.filter(|request| request.cause != Cause::OwnObject || !is_up_to_date) {
+            self.push(job, request, now);
+        }
+        // A burst must not leave its table behind.
+        if self.jobs.capacity() > 4 * self.jobs.len() + 64 {
+            self.jobs.shrink_to_fit();
+        }
+    }
+
+    pub(super) fn wake(&mut self, now: Instant) {
+        while self.timers.first().is_some_and(|(due, _)| *due <= now)
+            && let Some((_, job)) = self.timers.pop_first()
+            && let Some(&Record { urgency, bytes, .. }) = self.jobs.get(&job)
+        {
+            self.push(job, Request { urgency, cause: Cause::Other, bytes }, now);
+        }
+    }
+
+    /// What has spent its budget does only what is urgent.
+    pub(super) fn can_start(&self, now: Instant) -> bool {
+        let may_run =
+            |(urgency, _): &(Urgency, u64)| *urgency == Urgency::Urgent || self.budget.overdrawn_until(now).is_none();
+        !self.is_paused
+            && self.running < self.share.max_running
+            && self.running_bytes < MAX_RUNNING_BYTES
+            && self.waiting.keys().next().is_some_and(may_run)
+    }
+
+    pub(super) fn start(&mut self, now: Instant) -> Option<Started<J>> {
+        let (_, job) = self.waiting.pop_first()?;
+        let record = self.jobs.get_mut(&job)?;
+        let State::Waiting { since, .. } = record.state else { return None };
+        record.state = State::Running { again: None, is_overdue: false };
+        self.running += 1;
+        self.running_bytes += record.bytes as usize;
+        self.service += (BYTES_PER_JOB + u64::from(record.bytes)) / u64::from(self.share.weight.max(1));
+        let Record { urgency, failures, is_from_scan, .. } = *record;
+        Some(Started { job, urgency, waited: now - since, failures, is_from_scan })
+    }
+
+    pub(super) fn alarm(&self, now: Instant) -> Option<Instant> {
+        self.timers.first().map(|(due, _)| *due).into_iter().chain(self.budget.overdrawn_until(now)).min()
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        match self.running {
+            _ if self.overdue > 0 || self.was_overdue => Standing::Stalled,
+            0 => Standing::Idle,
+            _ => Standing::Busy,
+        }
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
+    pub(super) fn running(&self) -> usize {
+        self.running
+    }
+}

@@ -1,0 +1,180 @@
+use std::collections::HashSet;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use syncer_translate::testing::seeded;
+
+use super::lane::{MAX_RUNNING_BYTES, MAX_WAITING};
+use super::*;
+
+const BULK: Request = Request { urgency: Urgency::Bulk, cause: Cause::Other, bytes: 0 };
+const DONE: Ending = Ending { next: None, failures: 0, is_up_to_date: false, is_from_scan: false };
+
+/// A queue at a time that only the test moves.
+struct Rig {
+    queue: FairQueue<u32>,
+    now: Instant,
+}
+
+impl Rig {
+    /// Each lane has a weight, a limit and a number of jobs.
+    fn new(workers: usize, lanes: &[(u32, usize, u32)]) -> Self {
+        let mut rig = Self { queue: FairQueue::new(workers), now: Instant::now() };
+        for (id, &(weight, max_running, jobs)) in (0..).zip(lanes) {
+            rig.queue.open(id, Share { weight, max_running, bytes_per_minute: 6000 }, rig.now);
+            rig.edit(id, |lane, _| lane.is_paused = false);
+            (0..jobs).for_each(|job| rig.push(id, job, BULK));
+        }
+        rig
+    }
+
+    fn edit(&mut self, id: LaneId, edit: impl FnOnce(&mut Lane<u32>, Instant)) {
+        self.queue.edit(id, self.now, |lane| edit(lane, self.now));
+    }
+
+    fn push(&mut self, id: LaneId, job: u32, request: Request) {
+        self.edit(id, |lane, now| lane.push(job, request, now));
+    }
+
+    fn finish(&mut self, (id, job): (LaneId, u32), ending: Ending) {
+        self.edit(id, |lane, now| lane.finish(job, ending, now));
+    }
+
+    fn start(&mut self, most: usize) -> Vec<(LaneId, u32)> {
+        std::iter::from_fn(|| self.queue.pop(self.now)).take(most).map(|(id, started)| (id, started.job)).collect()
+    }
+
+    fn start_all(&mut self) -> Vec<(LaneId, u32)> {
+        self.start(usize::MAX)
+    }
+}
+
+fn count_of(lane: LaneId, started: &[(LaneId, u32)]) -> usize {
+    started.iter().filter(|(id, _)| *id == lane).count()
+}
+
+#[test]
+fn turns_follow_the_weights_and_the_sizes() {
+    assert_eq!(count_of(0, &Rig::new(99, &[(3, 99, 50), (1, 99, 50)]).start(40)), 30);
+    let mut rig = Rig::new(99, &[(1, 99, 0), (1, 99, 50)]);
+    (0..50).for_each(|job| rig.push(0, job, Request { bytes: 48 << 10, ..BULK }));
+    assert_eq!(count_of(0, &rig.start(20)), 4);
+}
+
+#[test]
+fn a_quiet_tenant_waits_neither_for_a_backlog_nor_for_a_worker() {
+    let mut rig = Rig::new(8, &[(1, 8, 5000), (1, 8, 5000), (1, 8, 0)]);
+    let running = rig.start_all();
+    (0..2).for_each(|job| rig.push(2, job, BULK));
+    assert_eq!((running.len(), rig.start_all()), (8, vec![(2, 0)]));
+    rig.finish((2, 0), DONE);
+    assert_eq!(rig.start_all(), [(2, 1)]);
+}
+
+#[test]
+fn urgent_jobs_go_first_and_a_waiting_job_can_become_one() {
+    let mut rig = Rig::new(9, &[(1, 9, 0)]);
+    for (job, urgency) in
+        [(1, Urgency::Last), (2, Urgency::Bulk), (3, Urgency::Bulk), (3, Urgency::Urgent), (3, Urgency::Last)]
+    {
+        rig.push(0, job, Request { urgency, ..BULK });
+    }
+    assert_eq!(rig.start_all(), [(0, 3), (0, 2), (0, 1)]);
+}
+
+#[test]
+fn hanging_tenants_neither_raise_the_bound_nor_keep_the_workers() {
+    let mut rig = Rig::new(8, &[&[(1, 8, 0)][..], &[(1, 8, 500); 100]].concat());
+    // Each round's jobs hang, and then time out.
+    for _ in 0..20 {
+        let hanging = rig.start_all();
+        hanging.iter().for_each(|(id, job)| rig.edit(*id, |lane, _| lane.note_overdue(job)));
+        let more = rig.start_all();
+        assert!(rig.queue.load().running <= 16);
+        more.iter().for_each(|(id, job)| rig.edit(*id, |lane, _| lane.note_overdue(job)));
+        hanging.into_iter().chain(more).for_each(|job| rig.finish(job, DONE));
+    }
+    assert_eq!(rig.start_all().len(), 6);
+    (0..50).for_each(|job| rig.push(0, job, BULK));
+    assert_eq!(count_of(0, &rig.start_all()), 8);
+}
+
+#[test]
+fn large_objects_are_worked_on_one_at_a_time() {
+    let mut rig = Rig::new(9, &[(1, 9, 0)]);
+    (0..3).for_each(|job| rig.push(0, job, Request { bytes: MAX_RUNNING_BYTES as u32, ..BULK }));
+    assert_eq!(rig.start_all(), [(0, 0)]);
+    rig.finish((0, 0), DONE);
+    assert_eq!(rig.start_all(), [(0, 1)]);
+}
+
+#[test]
+fn a_spent_budget_holds_up_all_but_what_is_urgent_until_it_is_earned() {
+    let mut rig = Rig::new(9, &[(1, 9, 1), (1, 9, 1)]);
+    rig.edit(0, |lane, now| lane.budget.spend(6000, now));
+    rig.push(0, 7, Request { urgency: Urgency::Urgent, ..BULK });
+    assert_eq!(rig.start_all(), [(0, 7), (1, 0)]);
+    assert_eq!(rig.queue.next_alarm(), Some(rig.now + Duration::from_secs(45)));
+    rig.now += Duration::from_secs(45);
+    assert_eq!(rig.start_all(), [(0, 0)]);
+}
+
+#[test]
+fn a_flood_fills_only_its_own_lane() {
+    let rig = Rig::new(1, &[(1, 1, MAX_WAITING as u32 + 9), (1, 1, 2)]);
+    assert_eq!(rig.queue.load().waiting, MAX_WAITING + 2);
+    assert_eq!([0, 1].map(|id| rig.queue.lane(id).unwrap().has_overflowed), [true, false]);
+}
+
+#[test]
+fn a_timer_outlives_a_pause_and_a_push_cuts_it_short() {
+    let mut rig = Rig::new(1, &[(1, 1, 1)]);
+    let later = |rig: &Rig| Ending { next: Some((rig.now + Duration::from_secs(5), Urgency::Bulk)), ..DONE };
+    rig.start_all();
+    rig.finish((0, 0), later(&rig));
+    rig.edit(0, |lane, _| lane.is_paused = true);
+    rig.now += Duration::from_secs(9);
+    assert_eq!(rig.start_all(), []);
+    rig.edit(0, |lane, _| lane.is_paused = false);
+    assert_eq!(rig.start_all(), [(0, 0)]);
+    rig.finish((0, 0), later(&rig));
+    assert_eq!(rig.start_all(), []);
+    rig.push(0, 0, BULK);
+    assert_eq!((rig.start_all(), rig.queue.next_alarm()), (vec![(0, 0)], None));
+}
+
+#[test]
+fn a_jobs_own_write_does_not_bring_it_back() {
+    for (causes, runs_again) in [(&[Cause::OwnObject][..], false), (&[Cause::Other, Cause::OwnObject], true)] {
+        let mut rig = Rig::new(1, &[(1, 1, 1)]);
+        rig.start_all();
+        causes.iter().for_each(|&cause| rig.push(0, 0, Request { cause, ..BULK }));
+        rig.finish((0, 0), Ending { is_up_to_date: true, ..DONE });
+        assert_eq!(!rig.start_all().is_empty(), runs_again);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn no_push_is_lost_and_no_job_runs_twice_at_once(steps in prop::collection::vec((0..4u8, 0..2u64, 0..4u32, any::<bool>()), 0..80)) {
+        let mut rig = Rig::new(2, &[(2, 2, 0), (1, 3, 0)]);
+        let (mut owed, mut running) = (HashSet::new(), Vec::new());
+        let drain = std::iter::repeat_n([(1, 0, 0, false), (2, 0, 0, false)], 30).flatten();
+        for (action, lane, job, is_urgent) in steps.into_iter().chain(drain) {
+            if action == 0 {
+                rig.push(lane, job, Request { urgency: if is_urgent { Urgency::Urgent } else { Urgency::Bulk }, ..BULK });
+                owed.insert((lane, job));
+            } else if action == 1 && let Some(started) = rig.start(1).pop() {
+                prop_assert!(owed.remove(&started) && !running.contains(&started));
+                running.push(started);
+            } else if action == 2 && let Some(started) = running.pop() {
+                rig.finish(started, DONE);
+            } else if action == 3 {
+                rig.edit(lane, |lane, _| lane.note_overdue(&job));
+            }
+        }
+        prop_assert!(owed.is_empty() && rig.queue.load() == Load::default());
+    }
+}

@@ -1,0 +1,9 @@
+//! Whole replicas against stand-in apiservers, under paused time. Minutes pass in milliseconds, and always alike.
+
+mod connections;
+mod costs;
+mod fairness;
+mod kinds;
+mod replicas;
+mod rig;
+mod volumes;

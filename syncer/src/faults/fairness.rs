@@ -1,0 +1,91 @@
+//! What one tenant does, the others don't feel. Time here counts requests, so it is the same on any machine.
+
+use std::time::Duration;
+
+use serde_json::json;
+use stand_in_apiserver::{Mode, Tenant, pod};
+
+use super::rig::{LATENCY, Rig, config_map, is_running, pass, until};
+
+/// The chart's `workers` and `requestsInFlight`.
+const WORKERS: i64 = 32;
+const IN_FLIGHT: usize = 8;
+
+#[tokio::test(start_paused = true)]
+async fn hanging_tenants_delay_no_other_and_raise_no_bound() {
+    let rig = Rig::new();
+    let (syncer, neighbour) = (rig.syncer("one").await, rig.tenant("neighbour").await);
+    let hanging: Vec<_> = (0..40).map(|index| rig.add_tenant(&format!("hanging-{index}"))).collect();
+    pass(10).await;
+    let mut round = 0;
+    let mut ten_pods = async || {
+        round += 1;
+        let names: Vec<_> = (0..10).map(|index| format!("web-{round}-{index}")).collect();
+        names.iter().for_each(|name| drop(neighbour.create("pods", pod(name, 600))));
+        until("the pods", || names.iter().all(|name| is_running(&neighbour, name))).await
+    };
+    let alone = ten_pods().await;
+    let hang = |tenants: &[Tenant]| {
+        for tenant in tenants {
+            tenant.set_mode(Mode::Hanging);
+            // Each needs an answer from its tenant.
+            (0..20).for_each(|index| drop(tenant.create("configmaps", config_map(&format!("c{index}"), "a"))));
+        }
+    };
+    hang(&hanging[..3]);
+    assert!(ten_pods().await <= 2 * alone);
+    // Only until it shows that they hang can so many together take every place.
+    hang(&hanging[3..]);
+    assert!(ten_pods().await <= Duration::from_secs(3));
+    for wait in [5, 20, 10, 30] {
+        pass(wait).await;
+        let (running, beside) = (syncer.engine.platform.metrics.running.get(), ten_pods().await);
+        assert!(running <= WORKERS, "{running} jobs run");
+        assert!(beside <= 2 * alone, "{beside:?} against {alone:?}");
+    }
+    assert!(rig.copy(&hanging[0], "configmaps", "c0").is_none(), "the fault should still hold its own tenant up");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_waits_in_its_own_tenant_and_a_deletion_does_not() {
+    let mut rig = Rig::without_scheduler();
+    let (_syncer, loud, quiet) = (rig.syncer("one").await, rig.tenant("loud").await, rig.tenant("quiet").await);
+    loud.create("configmaps", config_map("doomed", "a"));
+    (0..100).for_each(|index| drop(loud.create("pods", pod(&format!("p{index}"), 600))));
+    pass(2).await;
+    quiet.create("pods", pod("web", 600));
+    assert!(until("the quiet pod", || rig.copy(&quiet, "pods", "web").is_some()).await <= 3 * LATENCY);
+    assert_eq!(rig.host.count("pods", &loud.super_namespace("default")), IN_FLIGHT);
+
+    (0..500).for_each(|index| drop(loud.create("configmaps", config_map(&format!("c{index}"), "a"))));
+    loud.remove("configmaps", "default", "doomed");
+    assert!(until("the deletion", || rig.copy(&loud, "configmaps", "doomed").is_none()).await <= 8 * LATENCY);
+
+    // Pods that the scheduler says nothing about give way in the end.
+    pass(5).await;
+    assert_eq!(rig.host.count("pods", &loud.super_namespace("default")), 2 * IN_FLIGHT);
+    rig.start_scheduler();
+    assert!(until("the burst", || (0..100).all(|index| is_running(&loud, &format!("p{index}")))).await.as_secs() < 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn edits_of_a_large_object_stay_within_the_budget_and_the_last_arrives() {
+    let rig = Rig::new();
+    let (_syncer, tenant) = (rig.syncer("one").await, rig.tenant("red").await);
+    let (before, value) = (rig.host.writes()["configmaps"], |round: usize| format!("{round}{}", "x".repeat(1 << 20)));
+    for round in 0..30 {
+        // Making it anew is no way round the budget.
+        if round % 2 == 0 {
+            tenant.remove("configmaps", "default", "large");
+            tenant.create("configmaps", config_map("large", &value(round)));
+        } else {
+            tenant.edit("configmaps", "default", "large", |it| it["data"]["key"] = json!(value(round)));
+        }
+        tokio::time::sleep(100 * LATENCY).await;
+    }
+    // 4 MiB in advance, 4 more in these 15 s, and the one that overdraws.
+    let written = rig.host.requests(&["POST", "PUT"])["configmaps"] - before;
+    assert!((6..=9).contains(&written), "{written}");
+    pass(10).await;
+    assert!(rig.copy(&tenant, "configmaps", "large").unwrap()["data"]["key"] == value(29));
+}

@@ -1,0 +1,16 @@
+//! Pods: their spec on the way down, and their status on the way up.
+
+pub mod changes;
+mod copy;
+mod downward;
+mod facts;
+mod gate;
+mod helpers;
+pub mod networking;
+mod placement;
+pub mod references;
+pub mod status;
+
+pub use self::copy::{Surroundings, container, copy, metadata};
+pub use self::facts::{account_of, has_ended, usage_while};
+pub use self::helpers::note_hosts;
