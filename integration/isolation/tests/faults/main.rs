@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod data_plane;
 mod drift;
 mod front;
 mod neighbours;

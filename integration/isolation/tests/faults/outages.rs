@@ -1,11 +1,11 @@
 //! A part dies, and most come back.
 
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
-use isolation_integration::{Replica, Scaled, Site, config_map, items, pending_pod};
+use isolation_integration::{Replica, Scaled, Site, config_map, items, list, object, pending_pod};
 use rustix::process::Signal;
 use serde_json::json;
-use vc_harness::{Cluster, SYSTEM_NAMESPACE, Tenant, eventually, eventually_eq, lab};
+use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, Tenant, eventually, eventually_eq, lab};
 use vc_tenancy::{keys, syncer_lease};
 
 use crate::witness::{SHAKY, Witness, alone, assert_synced, burst, job};
@@ -58,26 +58,6 @@ fn the_syncer_is_killed_during_a_burst() {
 }
 
 #[test]
-#[ignore = "slow: waits for the super apiserver and everything that watches it"]
-fn the_super_apiserver_is_down_for_longer_than_a_lease() {
-    let _alone = alone();
-    let witness = Witness::new(SHAKY, "super-down");
-    witness.apply(config_map("doomed", "a"));
-    witness.copy("configmap/doomed");
-    let down = lab::stop("apiserver");
-    witness.kubectl(&["delete", "configmap/doomed"]);
-    witness.apply(job("meanwhile", 1));
-    std::thread::sleep(std::time::Duration::from_secs(12));
-    assert_eq!(witness.field("pod/steady", ".status.phase"), "Running");
-    drop(down);
-
-    witness.await_condition("job/meanwhile", "Complete");
-    witness.await_no_copy("configmap/doomed");
-    witness.assert_unharmed();
-    assert_eq!(witness.runs(), ["meanwhile-0", "once-0"]);
-}
-
-#[test]
 #[ignore = "slow: waits for a tenant's apiserver to start"]
 fn a_tenants_apiserver_is_down_while_the_syncer_restarts() {
     let _alone = alone();
@@ -123,6 +103,39 @@ fn an_emptied_etcd_deletes_nothing() {
     eventually_eq("the reason", "StateLost", || witness.tenant.virtual_cluster()["status"]["reason"].take());
     witness.assert_copies_unharmed();
     witness.tenant.clone().delete();
+}
+
+#[test]
+#[ignore = "slow: needs a tenant of its own"]
+fn an_older_copy_of_etcds_volume_costs_no_volume() {
+    let _alone = alone();
+    let site = Site::new("rewound", "rollback");
+    let root = root(&site.tenant);
+    let volume = format!("persistentvolume/{}", root.field("persistentvolumeclaim/data-etcd-0", ".spec.volumeName"));
+    let (data, older) = (root.field(&volume, ".spec.hostPath.path"), lab::folder().join("older-etcd"));
+    let while_etcd_is_down = |script: &str| {
+        scale(&root, "etcd", 0);
+        Command::new("sh").args(["-ec", script, "sh", &data]).arg(&older).succeeds();
+        scale(&root, "etcd", 1);
+    };
+    while_etcd_is_down(r#"cp -a "$1" "$2""#);
+
+    let spec = json!({"storageClassName": "immediate", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    let claim = object("PersistentVolumeClaim", "later", json!({"spec": spec}));
+    eventually("a claim", || site.try_apply(list([claim.clone(), config_map("later", "a")])));
+    eventually_eq("the claim", "Bound", || site.field("pvc/later", ".status.phase"));
+    let copy = site.copy("pvc/later")["metadata"]["uid"].take();
+    site.copy("configmap/later");
+    while_etcd_is_down(r#"find "$1" -mindepth 1 -delete; cp -a "$2/." "$1"; rm -r "$2""#);
+    root.kubectl(&["delete", "pod/apiserver-0", "--grace-period=1"]);
+
+    // What holds no data goes, which shows that the syncer has compared the two sides.
+    site.await_no_copy("configmap/later");
+    assert!(!site.exists("pvc/later"), "etcd should have gone back");
+    assert_synced(&site);
+    let kept = site.below.get("pvc/later");
+    assert_eq!((&kept["metadata"]["uid"], &kept["metadata"]["deletionTimestamp"]), (&copy, &json!(null)));
+    site.tenant.clone().delete();
 }
 
 #[test]

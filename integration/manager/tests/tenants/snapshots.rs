@@ -37,11 +37,17 @@ fn a_restore_brings_back_the_state_and_deletes_no_volume_unasked() {
     let (tenant, witness) = (trial.tenant(), Witness::new(trial.tenant()));
     let large = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "large"}, "data": {"a": "é".repeat(524_000)}});
     tenant.command(&["create", "--filename=-"]).input(large.to_string()).succeeds();
+    tenant.kubectl(&["create", "namespace", "growing"]);
+    let growing = tenant.within("growing");
+    bound_claim(&growing);
     let [file, damaged] = ["snapshot", "damaged"].map(|name| trial.folder.path().join(name));
     trial.vc("snapshot", &["-o"]).arg(&file).succeeds();
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
 
     tenant.kubectl(&["delete", "configmap", "witness", "large"]);
+    growing.kubectl(&["patch", "pvc/data", "-p", r#"{"spec": {"resources": {"requests": {"storage": "2Mi"}}}}"#]);
+    let request = || trial.copies("growing").field("pvc/data", ".spec.resources.requests.storage");
+    eventually_eq("the expansion", "2Mi", request);
     tenant.kubectl(&["create", "namespace", "later"]);
     ["default", "later"].iter().for_each(|namespace| bound_claim(&tenant.within(namespace)));
     tenant.pod("later", "sleep 1000", json!({}));
@@ -62,6 +68,21 @@ fn a_restore_brings_back_the_state_and_deletes_no_volume_unasked() {
     assert!(tenant.get("configmap/large")["data"] == large["data"]);
     assert!(!tenant.exists("namespace/later") && !tenant.exists("pvc/data"));
     eventually_eq("the later pod to go", false, || trial.copies("default").exists("pod/later"));
+
+    let mount = json!({
+        "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
+        "containers": [{"name": "user", "volumeMounts": [{"name": "data", "mountPath": "/data"}]}],
+    });
+    growing.pod("user", "sleep 1000", mount);
+    assert_eq!(request(), "2Mi");
+    let capacity = |cluster: &Cluster| cluster.field("pvc/data", ".status.capacity.storage");
+    assert_eq!(capacity(&growing), capacity(&trial.copies("growing")));
+
+    // A namespace of the same name is not the one that had the claim.
+    tenant.kubectl(&["create", "namespace", "later"]);
+    eventually("a copy", || trial.copies("later").try_get("configmap/tenant-kube-root-ca.crt"));
+    tenant.kubectl(&["delete", "namespace", "later"]);
+    eventually_eq("the copy to go", false, || trial.copies("later").exists("configmap/tenant-kube-root-ca.crt"));
 
     let claims = || ["default", "later"].map(|namespace| trial.copies(namespace).field("pvc/data", ".status.phase"));
     assert_eq!(trial.vc("prune", &[]).succeeds().matches("is orphaned").count(), 3);
