@@ -1,10 +1,7 @@
-//! What the isolation tests and the syncer's benchmark share.
+//! What the isolation tests share.
 
-mod client;
 mod site;
-mod syncer;
 
-pub use client::Client;
-pub use site::{Site, config_map, items, object, pending_pod, pod};
-pub use syncer::{Metrics, Replica, Scaled};
+pub use site::{Site, config_map, object, pending_pod, pod};
+pub use syncer_integration::{Client, Metrics, Replica, Scaled, items};
 pub use vc_harness::{Frozen, Process, list};

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::ops::Deref;
 
 use serde_json::{Value, json};
+use syncer_integration::items;
 use vc_harness::{BUSYBOX, Cluster, Namespace, Run, Tenant, eventually, eventually_eq};
 
 pub struct Site {
@@ -78,10 +79,6 @@ impl Deref for Site {
     fn deref(&self) -> &Namespace {
         &self.namespace
     }
-}
-
-pub fn items(array: &Value) -> &[Value] {
-    array.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// An object with these top-level fields, which may include more metadata.

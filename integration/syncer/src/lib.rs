@@ -1,10 +1,14 @@
-//! What the syncer's end-to-end tests share.
+//! What the syncer's end-to-end tests and benchmarks share.
 
+mod client;
 pub mod manifest;
+mod replica;
 mod site;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+pub use client::{Client, items};
+pub use replica::{Metrics, Replica, Scaled};
 use serde_json::Value;
 pub use site::{Site, Temporary, old_tenant};
 pub use vc_harness::assert_contains;

@@ -1,5 +1,7 @@
 //! The syncer's benchmark. docs/performance.md explains each figure.
 
+mod disturbances;
+mod listing;
 mod load;
 mod nodes;
 mod pods;
@@ -9,14 +11,14 @@ mod watching;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use isolation_integration::Replica;
+use syncer_integration::{Replica, items};
 use tokio::signal::unix::{SignalKind, signal};
 use vc_harness::Tenant;
 use vc_harness::bench::{Figure, Table, Target};
 
 use crate::load::{Bursts, Load};
 use crate::pods::Times;
-use crate::usage::{Group, private_memory};
+use crate::usage::{Group, Spent, private_memory};
 
 /// `TENANTSxPODS`, such as `4x1000`, for a smaller run that leaves its lab usable.
 const SIZE: &str = "SYNCER_BENCH_SIZE";
@@ -29,17 +31,21 @@ struct Run {
     table: Table,
     syncer: Replica,
     started: Instant,
+    /// What the lab takes when it has the tenants and nothing to do.
+    idle: Spent,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let size = std::env::var(SIZE).ok().map(|text| parse_size(&text)).transpose()?;
     let (tenants, pods) = size.unwrap_or(FULL_SIZE);
-    let mut run = Run { table: Table::new("syncer"), syncer: Replica::only(), started: Instant::now() };
-    let load = Load::prepare(&run.idle_tenants(tenants).await?).await?;
+    let mut run =
+        Run { table: Table::new("syncer"), syncer: Replica::only(), started: Instant::now(), idle: Spent::default() };
+    let tenants = run.idle_tenants(tenants).await?;
+    let load = Load::prepare(&tenants).await?;
     let mut terminate = signal(SignalKind::terminate())?;
     let outcome = tokio::select! {
-        outcome = run.under_load(&load, pods) => outcome,
+        outcome = run.under_load(&load, &tenants[1], pods) => outcome,
         _ = terminate.recv() => Err(anyhow!("stopped before the end")),
     };
     println!("{}", run.table);
@@ -51,8 +57,8 @@ async fn main() -> Result<()> {
 
 fn parse_size(text: &str) -> Result<(usize, usize)> {
     let size = text.split_once('x').and_then(|(tenants, pods)| tenants.parse().ok().zip(pods.parse().ok()));
-    size.filter(|(tenants, pods)| *tenants >= 2 && *pods >= 100)
-        .with_context(|| format!("{SIZE} is TENANTSxPODS, and at least 2x100, not {text:?}"))
+    size.filter(|(tenants, pods)| *tenants >= 3 && *pods >= 100)
+        .with_context(|| format!("{SIZE} is TENANTSxPODS, and at least 3x100, not {text:?}"))
 }
 
 /// A percentile of the time between two stages, in milliseconds.
@@ -105,45 +111,50 @@ impl Run {
             millicores(&Group::OF_TENANTS),
             "millicores",
         ));
+        self.idle = idle;
         Ok(tenants)
     }
 
-    async fn under_load(&mut self, load: &Load, pods: usize) -> Result<()> {
+    async fn under_load(&mut self, load: &Load, loud: &Tenant, pods: usize) -> Result<()> {
         self.idle_latency(load).await?;
         let (memory, control_planes) = (self.memory("VmRSS")?, private_memory(&Group::OF_TENANTS));
         let (mut synced, mut direct) = (Bursts::default(), Bursts::default());
 
-        self.say(&format!("{} pods, directly and through tenants", pods / 10));
-        load.burst(&load.direct, pods / 10, &mut direct).await?;
-        load.burst(&load.tenants, pods / 10, &mut synced).await?;
-        self.cost(pods / 10, &synced, memory)?;
-        self.throughput(pods / 10, &synced, &direct);
-
-        self.say(&format!("up to {pods} pods through tenants"));
+        self.say(&format!("{pods} pods through tenants"));
         let quiet = load.burst(&load.tenants, pods, &mut synced).await?;
         self.say("waiting for a scan");
         let scan = watching::next_scan(&self.syncer).await?;
-        self.cost(pods, &synced, memory)?;
-        let (peak, growth) = (self.memory("VmHWM")?, private_memory(&Group::OF_TENANTS) - control_planes);
-        self.add(Figure::new("Syncer memory in all, at its peak", peak / 1e6, "MB").target(Target::AtMost(200.0)));
-        self.add(Figure::new("Control plane memory per pod", growth / synced.pods as f64 / 1e3, "KB"));
+        self.memory_of_pods(synced.pods, memory, control_planes)?;
         self.add(Figure::new(&format!("Scan of {pods} pods"), scan, "s").target(Target::AtMost(0.2)));
-        self.restart(load, synced.pods).await?;
+        let metrics = self.syncer.metrics()?;
+        let per_pod = |name| metrics.sum(name, &[]) / synced.pods as f64;
+        self.add(Figure::new("Jobs per pod", per_pod("reconciles_total"), "jobs"));
+        self.add(Figure::new("Writes per pod", per_pod("writes_total"), "writes"));
+        self.restart_and_takeover(load, synced.pods).await?;
 
-        self.say(&format!("up to {pods} pods directly"));
+        self.say(&format!("{pods} pods directly"));
         let quiet_direct = load.burst(&load.direct, pods, &mut direct).await?;
-        self.throughput(pods, &synced, &direct);
-        self.fairness(&quiet, &quiet_direct);
-        for (group, seconds) in &synced.spent.cpu {
-            let share = Figure::new(&format!("CPU share: {}", group.name()), seconds / synced.spent.total() * 1e2, "%");
-            self.add(share.baseline("direct", direct.spent.by(&[*group]) / direct.spent.total() * 1e2));
-        }
+        self.cost(&synced, &direct);
+        self.fairness("Quiet tenant during the burst", &quiet, &quiet_direct, 1.0);
 
-        self.say("a second replica takes over");
-        nodes::cordon(&load.direct[0].client).await?;
-        let takeover = watching::takeover(&self.syncer, synced.pods).await?;
-        self.add(Figure::new("Takeover from a frozen replica", takeover, "s").target(Target::AtMost(15.0)));
-        self.say("done");
+        self.say(&format!("{} pods in two tenants, and in two namespaces", pods / 2));
+        let busy = load.narrow_burst(&load.tenants, pods / 2).await?;
+        let busy_direct = load.narrow_burst(&load.direct, pods / 2).await?;
+        self.fairness("4 pods a second beside two bursts", &busy, &busy_direct, 0.25);
+        self.disturbances(load, loud).await
+    }
+
+    async fn disturbances(&mut self, load: &Load, tenant: &Tenant) -> Result<()> {
+        self.say("a new policy, a new apiserver, and large pods");
+        let listed = disturbances::listed_after_a_policy_change(&self.syncer, load, tenant.clone()).await?;
+        self.add(Figure::new("Listed after a policy change", listed, "objects").target(Target::AtMost(0.0)));
+        let (peak, rest) = disturbances::growth_from_large_pods(&self.syncer, &load.tenants[0]).await?;
+        self.add(Figure::new("Growth from 8 pods of 7,000 variables, at the peak", peak / MIB, "MiB"));
+        self.add(Figure::new("  afterwards", rest / MIB, "MiB"));
+        let listed = disturbances::listed_after_an_apiserver_restart(&self.syncer, load, tenant.clone()).await?;
+        let pods = load.tenants[1].client.get(&load.tenants[1].pods()).await?;
+        let figure = Figure::new("Listed after a tenant's apiserver restarts", listed, "objects");
+        self.add(figure.baseline("its pods", items(&pods["items"]).len() as f64));
         Ok(())
     }
 
@@ -163,48 +174,64 @@ impl Run {
         Ok(())
     }
 
-    fn cost(&mut self, size: usize, synced: &Bursts, memory_before: f64) -> Result<()> {
-        let cpu = synced.spent.by(&[Group::Syncer]) / synced.pods as f64 * 1e3;
-        let memory = (self.memory("VmRSS")? - memory_before) / synced.pods as f64 / 1e3;
-        self.add(Figure::new(&format!("Syncer CPU per pod, {size} pods"), cpu, "ms").target(Target::AtMost(2.0)));
-        self.add(
-            Figure::new(&format!("Syncer memory per pod, {size} pods"), memory, "KB").target(Target::AtMost(10.0)),
-        );
+    fn memory_of_pods(&mut self, pods: usize, syncer_before: f64, control_planes_before: f64) -> Result<()> {
+        let each = |growth: f64| growth / pods as f64 / 1e3;
+        let (growth, peak) = (self.memory("VmRSS")? - syncer_before, self.memory("VmHWM")?);
+        self.add(Figure::new("Syncer memory per pod", each(growth), "KB").target(Target::AtMost(8.0)));
+        self.add(Figure::new("Syncer memory in all, at its peak", peak / 1e6, "MB").target(Target::AtMost(200.0)));
+        let growth = private_memory(&Group::OF_TENANTS) - control_planes_before;
+        self.add(Figure::new("Control plane memory per pod", each(growth), "KB"));
         Ok(())
     }
 
-    fn throughput(&mut self, size: usize, synced: &Bursts, direct: &Bursts) {
+    fn cost(&mut self, synced: &Bursts, direct: &Bursts) {
         let rate = |bursts: &Bursts| bursts.pods as f64 / bursts.spent.seconds;
-        let cpu = |bursts: &Bursts| bursts.spent.total() / bursts.pods as f64 * 1e3;
-        self.add(
-            Figure::new(&format!("Throughput, {size} pods"), rate(synced), "pods/s").baseline("direct", rate(direct)),
-        );
-        self.add(
-            Figure::new(&format!("All CPU per pod, {size} pods"), cpu(synced), "ms").baseline("direct", cpu(direct)),
-        );
+        let [all, all_direct] = [synced, direct].map(|it| it.spent.beyond(&self.idle) / it.pods as f64 * 1e3);
+        let of = |bursts: &Bursts, group| bursts.spent.by(&[group]) / bursts.pods as f64 * 1e3;
+        self.add(Figure::new("Throughput", rate(synced), "pods/s").baseline("direct", rate(direct)));
+        let syncer = Figure::new("Syncer CPU per pod", of(synced, Group::Syncer), "ms");
+        self.add(syncer.baseline("all of direct", all_direct).target(Target::AtMostTimes(0.08)));
+        let all = Figure::new("All CPU per pod, less idle tenants'", all, "ms");
+        self.add(all.baseline("direct", all_direct).target(Target::AtMostTimes(2.5)));
+        for group in synced.spent.cpu.keys().copied() {
+            let figure = Figure::new(&format!("  {}, idling included", group.name()), of(synced, group), "ms");
+            self.add(figure.baseline("direct", of(direct, group)));
+        }
     }
 
-    fn fairness(&mut self, synced: &[Times], direct: &[Times]) {
+    fn fairness(&mut self, who: &str, synced: &[Times], direct: &[Times], times: f64) {
         let to_ready = |samples, percent| percentile(samples, percent, |times| Some((times.sent, times.ready?))) / 1e3;
         let figure = |percent| {
-            let name = format!("Quiet tenant during the burst, create to Ready, p{percent}");
+            let name = format!("{who}, create to Ready, p{percent}");
             Figure::new(&name, to_ready(synced, percent), "s").baseline("direct", to_ready(direct, percent))
         };
         self.add(figure(50));
-        self.add(figure(99).target(Target::AtMost(1.0)));
+        self.add(figure(99).target(Target::AtMostTimes(times)));
         let to_copy = percentile(synced, 99, |times| Some((times.sent, times.copied?))) / 1e3;
         self.add(Figure::new("  create to super create, p99", to_copy, "s"));
     }
 
-    async fn restart(&mut self, load: &Load, pods: usize) -> Result<()> {
+    async fn restart_and_takeover(&mut self, load: &Load, pods: usize) -> Result<()> {
         self.say("restarting the syncer");
+        let listing = listing::seconds(&load.host, &load.tenants).await?;
+        let bounded = |name, seconds| {
+            Figure::new(name, seconds, "s").baseline("listing", listing).target(Target::AtMostTimes(1.5))
+        };
         let events = load.timeline.events();
         let restart = watching::restart(&self.syncer, pods).await?;
         // The syncer counts its own writes, and the watches check that count for pods.
         let writes = restart.writes.max((load.timeline.events() - events) as f64);
         load.single(&load.tenants[0]).await.context("the syncer does not serve after its restart")?;
-        self.add(Figure::new("Restart until serving", restart.seconds, "s").target(Target::AtMost(5.0)));
+        self.add(bounded("Restart until serving", restart.seconds));
         self.add(Figure::new("  its writes, Leases aside", writes, "writes").target(Target::AtMost(0.0)));
-        Ok(())
+
+        self.say("a second replica takes over");
+        nodes::set_cordon(&load.host, true).await?;
+        let takeover = watching::takeover(&self.syncer, pods).await?;
+        self.add(bounded("Takeover, beyond the Lease's wait", takeover));
+        nodes::set_cordon(&load.host, false).await?;
+        self.syncer = Replica::only();
+        load.single(&load.tenants[0]).await.context("the syncer does not serve after the takeover")?;
+        watching::next_scan(&self.syncer).await.map(drop)
     }
 }

@@ -7,6 +7,10 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 use vc_harness::Cluster;
 
+pub fn items(array: &Value) -> &[Value] {
+    array.as_array().map_or(&[], Vec::as_slice)
+}
+
 #[derive(Clone)]
 pub struct Client(pub kube::Client);
 
@@ -18,7 +22,11 @@ impl Client {
     }
 
     pub async fn get(&self, path: &str) -> Result<Value> {
-        Ok(serde_json::from_str(&self.call(Method::GET, path, Vec::new()).await?)?)
+        Ok(serde_json::from_str(&self.get_text(path).await?)?)
+    }
+
+    pub async fn get_text(&self, path: &str) -> Result<String> {
+        self.call(Method::GET, path, Vec::new()).await
     }
 
     pub async fn create(&self, path: &str, object: &Value) -> Result<()> {

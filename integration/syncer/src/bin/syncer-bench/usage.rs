@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
-use isolation_integration::Process;
+use vc_harness::Process;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Group {
@@ -93,6 +93,11 @@ impl Meter {
 impl Spent {
     pub fn by(&self, groups: &[Group]) -> f64 {
         groups.iter().filter_map(|group| self.cpu.get(group)).sum()
+    }
+
+    /// Less what tenants' control planes take in as long a time when they are `idle`.
+    pub fn beyond(&self, idle: &Self) -> f64 {
+        self.total() - idle.by(&Group::OF_TENANTS) / idle.seconds * self.seconds
     }
 
     pub fn total(&self) -> f64 {

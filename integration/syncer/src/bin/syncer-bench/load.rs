@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use isolation_integration::{Client, items};
 use serde_json::json;
+use syncer_integration::{Client, items};
 use tokio::time::sleep;
 use vc_harness::{Cluster, Tenant};
 
@@ -18,12 +18,12 @@ use crate::usage::{Meter, Spent};
 
 /// Requests in flight during a burst, over all tenants. The direct run has as many.
 const CLIENTS: usize = 32;
-/// A tenant that asks for more than its fair share of a small machine is not quiet: it queues behind itself.
 const QUIET_INTERVAL: Duration = Duration::from_secs(2);
+const BUSY_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Load {
     pub timeline: Arc<Timeline>,
-    host: Client,
+    pub host: Client,
     /// One namespace in each tenant. The first tenant is the quiet one.
     pub tenants: Vec<Place>,
     /// As many namespaces of the super cluster.
@@ -99,6 +99,21 @@ impl Load {
     /// Creates pods as fast as the apiservers take them, until `bursts` has `total` that are Ready. All the while the
     /// first place gets a pod now and then; the times of those are returned.
     pub async fn burst(&self, places: &[Place], total: usize, bursts: &mut Bursts) -> Result<Vec<Times>> {
+        self.burst_beside(QUIET_INTERVAL, places, total, bursts).await
+    }
+
+    /// The same with only two loud places, and four pods a second in the first.
+    pub async fn narrow_burst(&self, places: &[Place], total: usize) -> Result<Vec<Times>> {
+        self.burst_beside(BUSY_INTERVAL, &places[..3], total, &mut Bursts::default()).await
+    }
+
+    async fn burst_beside(
+        &self,
+        interval: Duration,
+        places: &[Place],
+        total: usize,
+        bursts: &mut Bursts,
+    ) -> Result<Vec<Times>> {
         let (quiet, loud) = (&places[0], &places[1..]);
         let (meter, before) = (Meter::start(), self.timeline.created());
         let creations = stream::iter(loud.iter().cycle().take(total.saturating_sub(bursts.pods)))
@@ -111,7 +126,7 @@ impl Load {
             Ok(())
         };
         // On the clock, whatever became of the pods before, so that a stall counts once for each pod that it delays.
-        let ticks = stream::unfold(tokio::time::interval(QUIET_INTERVAL), async |mut clock| {
+        let ticks = stream::unfold(tokio::time::interval(interval), async |mut clock| {
             clock.tick().await;
             (!over.get()).then_some(((), clock))
         });

@@ -1,6 +1,7 @@
 //! The benchmark's pods, and when each passed each stage, as watches saw it.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -8,10 +9,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use futures::StreamExt;
 use http::Request;
-use isolation_integration::Client;
 use kube::core::WatchEvent;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use syncer_integration::Client;
 
 use crate::nodes;
 
@@ -171,8 +172,16 @@ fn manifest(name: &str) -> Value {
     })
 }
 
-/// Hands over each change of the benchmark's pods, resuming whenever the apiserver ends the watch.
+/// Hands over each change of the benchmark's pods. Those while an apiserver restarts are lost.
 pub async fn watch(client: Client, path: String, take: Arc<dyn Fn(&Pod) + Send + Sync>) -> Result<()> {
+    loop {
+        let Err(error) = watch_from_now(&client, &path, &*take).await;
+        eprintln!("  {error:#}");
+        tokio::time::sleep(Duration::from_secs(3)).await;
+    }
+}
+
+async fn watch_from_now(client: &Client, path: &str, take: &(dyn Fn(&Pod) + Send + Sync)) -> Result<Infallible> {
     // A watch from version 0 becomes a streaming list, which the lab's etcd is too old for.
     let list = client.get(&format!("{path}?limit=1")).await?;
     let mut version = list["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
-use isolation_integration::Client;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
+use syncer_integration::Client;
 
 use crate::pods::Pod;
 
@@ -47,10 +47,10 @@ pub async fn register(host: &Client) -> Result<()> {
     Ok(())
 }
 
-/// Keeps real pods away.
-pub async fn cordon(host: &Client) -> Result<()> {
+/// A cordon keeps real pods away.
+pub async fn set_cordon(host: &Client, is_cordoned: bool) -> Result<()> {
     for index in 0..COUNT {
-        host.patch(&format!("/api/v1/nodes/{}", name(index)), &json!({"spec": {"unschedulable": true}})).await?;
+        host.patch(&format!("/api/v1/nodes/{}", name(index)), &json!({"spec": {"unschedulable": is_cordoned}})).await?;
     }
     Ok(())
 }

@@ -4,9 +4,9 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use vc_harness::{Cluster, SYSTEM_NAMESPACE, eventually};
+use vc_harness::{Cluster, Process, SYSTEM_NAMESPACE, eventually};
 
-use crate::{Process, items};
+use crate::client::items;
 
 const ADMIN_PORT: u16 = 8080;
 
@@ -52,12 +52,7 @@ impl Replica {
     }
 
     pub fn metrics(&self) -> io::Result<Metrics> {
-        let mut stream = TcpStream::connect((self.address.as_str(), ADMIN_PORT))?;
-        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-        let mut answer = String::new();
-        stream.read_to_string(&mut answer)?;
-        if answer.contains("\nsyncer_tenants ") { Ok(Metrics(answer)) } else { Err(io::Error::other(answer)) }
+        Metrics::of(&self.address, ADMIN_PORT)
     }
 }
 
@@ -89,6 +84,15 @@ fn scale(replicas: usize) {
 pub struct Metrics(String);
 
 impl Metrics {
+    pub fn of(address: &str, port: u16) -> io::Result<Self> {
+        let mut stream = TcpStream::connect((address, port))?;
+        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer)?;
+        if answer.contains("\nsyncer_tenants ") { Ok(Self(answer)) } else { Err(io::Error::other(answer)) }
+    }
+
     /// The series of this name, each as its labels' text and its value.
     pub fn series(&self, name: &str) -> impl Iterator<Item = (&str, f64)> {
         self.0.lines().filter_map(move |line| {

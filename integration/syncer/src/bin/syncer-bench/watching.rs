@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use isolation_integration::{Metrics, Process, Replica, Scaled};
 use rustix::process::Signal;
+use syncer_integration::{Metrics, Replica, Scaled};
 use tokio::time::sleep;
-use vc_harness::{Cluster, DEADLINE, SYSTEM_NAMESPACE};
+use vc_harness::{Cluster, DEADLINE, Process, SYSTEM_NAMESPACE};
 use vc_tenancy::keys;
 
 use crate::usage::{Meter, Spent};
@@ -14,6 +14,9 @@ use crate::usage::{Meter, Spent};
 const POLL: Duration = Duration::from_millis(25);
 /// Long enough for a write that a restart causes late.
 const AFTERMATH: Duration = Duration::from_secs(3);
+
+/// Longer than taking a tenant that was given up, and shorter than a Lease lasts.
+const HANDOVERS: Duration = Duration::from_secs(4);
 
 pub struct Restart {
     pub seconds: f64,
@@ -87,19 +90,22 @@ fn holds_a_tenant(syncer: &Replica) -> bool {
     Cluster::super_cluster().within(SYSTEM_NAMESPACE).kubectl(&query).contains(&syncer.pod)
 }
 
-/// Starts a second replica and freezes the first, which unlike a killed one is not restarted. Returns the seconds until
-/// the second serves, or NaN if there was nothing to take over.
+/// Starts a second replica and freezes the first, which unlike a killed one is not restarted. Returns the seconds from
+/// the end of the wait for the first's Lease until the second serves, or NaN if there was nothing to take over.
 pub async fn takeover(first: &Replica, pods: usize) -> Result<f64> {
     let tenants = drained(first).await?.sum("tenants", &[]);
     let _two = Scaled::to(2);
     let second =
         Replica::all::<2>().into_iter().find(|replica| replica.pod != first.pod).context("no second replica")?;
     let _frozen = process(first)?.freeze();
-    let started = Instant::now();
     if !holds_a_tenant(first) {
         eprintln!("  no takeover to measure: every tenant had moved to the second replica before the freeze");
         return Ok(f64::NAN);
     }
+    sleep(HANDOVERS).await;
+    let held = second.metrics()?.sum("tenants", &[]);
+    metrics_when(&second, "the Lease to expire", |metrics| metrics.sum("tenants", &[]) > held).await?;
+    let started = Instant::now();
     metrics_when(&second, "the takeover", |metrics| serves(metrics, tenants, pods)).await?;
     Ok(started.elapsed().as_secs_f64())
 }
