@@ -48,3 +48,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Kata guests at {{ $labels.instance }} are {{ $labels.state }}. Run kata-routes status there."
+      - alert: VirtualClusterFirewallFailing
+        expr: kata_routes_firewall_pods{state="failing"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The firewall at {{ $labels.instance }} can't guard {{ $value }} pods. See their FirewallFailed events."
