@@ -1,6 +1,8 @@
 //! An upgrade from the oldest release, under tenants that it made. It replaces the lab's installation for a while, so it
 //! is the only test of its binary.
 
+#![cfg(test)]
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -8,7 +8,9 @@ mod expression;
 pub mod plan;
 pub mod read;
 mod ruleset;
+mod value;
 pub mod write;
 
 pub use expression::{Expression, Word};
-pub use ruleset::{Chain, DataType, Hook, Rule, Ruleset, Set, Shape, TableName, Value};
+pub use ruleset::{Chain, DataType, Hook, Rule, Ruleset, Set, Shape, TableName};
+pub use value::Value;

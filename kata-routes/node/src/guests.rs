@@ -1,5 +1,6 @@
 //! Finds this node's guests and keeps each one's rules current.
 
+mod channel;
 pub mod events;
 mod fleet;
 mod grpc;

@@ -1,5 +1,6 @@
 //! What a tenant may do, and what its objects become in the super cluster. Everything here is pure.
 
+pub mod containers;
 pub mod hosts;
 pub mod json;
 mod key;

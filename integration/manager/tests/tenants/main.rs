@@ -1,5 +1,7 @@
 //! The manager and kubectl-vc, in tests that leave other tenants alone.
 
+#![cfg(test)]
+
 mod availability;
 mod bad_input;
 mod chart;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::abi;
-use super::ruleset::Value;
+use super::value::Value;
 use crate::netlink::{Attributes, Writer};
 
 /// A position in the register file, in 32-bit words. Keys and results start at the first.

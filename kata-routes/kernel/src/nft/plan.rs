@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::ruleset::{Hook, Rule, Ruleset, Set, TableName, Value};
+use super::ruleset::{Hook, Rule, Ruleset, Set, TableName};
+use super::value::Value;
 
 #[derive(Debug)]
 pub enum Step<'a> {

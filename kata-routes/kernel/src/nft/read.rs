@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::abi;
 use super::expression::Expression;
-use super::ruleset::{Chain, DataType, Hook, Rule, Ruleset, Set, Shape, TableName, Value};
+use super::ruleset::{Chain, DataType, Hook, Rule, Ruleset, Set, Shape, TableName};
+use super::value::Value;
 use crate::netlink::{Attributes, Messages, Socket};
 
 /// How many transactions the network namespace has seen, in any table.

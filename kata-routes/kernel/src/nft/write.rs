@@ -4,7 +4,8 @@ use std::io;
 
 use super::abi;
 use super::plan::Step;
-use super::ruleset::{Hook, Rule, Set, TableName, Value};
+use super::ruleset::{Hook, Rule, Set, TableName};
+use super::value::Value;
 use crate::netlink::{Header, Messages, Socket, Writer};
 
 /// The longest element takes under 150 bytes, and a list of them must fit one attribute.

@@ -10,8 +10,9 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::session::Pod;
 use super::status::{Health, status_of};
-use super::{Driver, Guest, Node, sandboxes};
+use super::{Guest, Node, sandboxes};
 use crate::routing::Key;
 
 /// The CRI has no watch. It is asked often while a new pod has no sandbox, and seldom otherwise.
@@ -19,14 +20,6 @@ const EAGER_POLL: Duration = Duration::from_millis(100);
 const IDLE_POLL: Duration = Duration::from_secs(2);
 /// On a mirror pod: the UID by which the runtime knows the static pod.
 const MIRROR: &str = "kubernetes.io/config.mirror";
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pod {
-    pub key: Key,
-    pub uid: String,
-    runtime_uid: String,
-    pub driver: Driver,
-}
 
 struct Member {
     pod: Pod,

@@ -11,7 +11,7 @@ use tokio::net::UnixStream;
 use vc_proto::cri::runtime_service_client::RuntimeServiceClient;
 use vc_proto::cri::{ListPodSandboxRequest, PodSandbox, PodSandboxState, PodSandboxStatusRequest};
 
-use super::grpc::{self, Channel};
+use super::channel::{Channel, explain, origin};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// The kubelet's own limit.
@@ -51,9 +51,8 @@ async fn ask<T>(
 ) -> anyhow::Result<T> {
     let ask = async {
         let channel = Channel::open(UnixStream::connect(socket).await?).await?;
-        let client =
-            RuntimeServiceClient::with_origin(channel, grpc::origin()).max_decoding_message_size(MAX_REPLY_BYTES);
-        anyhow::Ok(call(client).await.map_err(grpc::explain)?.into_inner())
+        let client = RuntimeServiceClient::with_origin(channel, origin()).max_decoding_message_size(MAX_REPLY_BYTES);
+        anyhow::Ok(call(client).await.map_err(explain)?.into_inner())
     };
     let answer = tokio::time::timeout(DEADLINE, ask).await.map_err(anyhow::Error::from).flatten();
     answer.with_context(|| format!("can't ask the container runtime at {}", socket.display()))

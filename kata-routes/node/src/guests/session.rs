@@ -9,11 +9,10 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use vc_proto::Ack;
 
-use super::fleet::Pod;
-use super::link::Link;
+use super::link::{Driver, Link};
 use super::tls::Certificate;
 use super::{Node, events, tame};
-use crate::routing::Scope;
+use crate::routing::{Key, Scope};
 
 /// Retries are quick at first, since a pod waits for them. They slow down to a tenth of the time spent failing.
 const MIN_PAUSE: Duration = Duration::from_millis(50);
@@ -27,6 +26,14 @@ const NEW_EVENT: Duration = Duration::from_secs(30);
 const STABLE: Duration = Duration::from_secs(2);
 /// A guest turns connections away when eight are open or in their handshake.
 const MAX_HANDSHAKES: usize = 4;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub key: Key,
+    pub uid: String,
+    pub runtime_uid: String,
+    pub driver: Driver,
+}
 
 pub struct Guest {
     pub pod: Pod,

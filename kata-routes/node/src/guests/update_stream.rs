@@ -9,9 +9,9 @@ use futures::Stream;
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 use vc_proto::guest_client::GuestClient;
-use vc_proto::{Ack, Change};
+use vc_proto::{Ack, Change, change};
 
-use super::grpc::{Changes, Channel, explain};
+use super::channel::{Channel, explain};
 use crate::routing::Update;
 
 const ENDED: &str = "the guest ended the stream of updates";
@@ -71,5 +71,26 @@ impl Stream for Outgoing {
             let Some(update) = ready!(self.updates.poll_recv(context)) else { return Poll::Ready(None) };
             self.current = Some(Changes::of(update));
         }
+    }
+}
+
+/// An update's messages, and whether its commit has gone out.
+pub struct Changes(Update, bool);
+
+impl Changes {
+    pub fn of(update: Update) -> Self {
+        Self(update, false)
+    }
+}
+
+impl Iterator for Changes {
+    type Item = Change;
+
+    fn next(&mut self) -> Option<Change> {
+        let Self(update, committed) = self;
+        let kind = (update.put.pop().map(|route| change::Kind::Put(route.as_ref().into())))
+            .or_else(|| update.remove.pop().map(|destination| change::Kind::Remove(destination.into())))
+            .or_else(|| (!std::mem::replace(committed, true)).then_some(change::Kind::Commit(update.commit)));
+        kind.map(|kind| Change { kind: Some(kind) })
     }
 }

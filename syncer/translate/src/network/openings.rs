@@ -13,8 +13,8 @@ use vc_tenancy::names::short_hash;
 use super::peers::{self, Bounds, DNS_PORT, Direction};
 use super::rules::{self, Rule, protocol};
 use crate::Profile;
+use crate::containers::containers;
 use crate::json::{Json, Strings, selects};
-use crate::policy::pod::containers;
 use crate::policy::ranges::Block;
 
 pub const PREFIX: &str = "vc-boundary-open-";

@@ -3,8 +3,8 @@
 use serde_json::Value;
 use vc_tenancy::names::short_hash;
 
+use crate::containers::containers;
 use crate::json::Json;
-use crate::policy::pod::containers;
 
 /// What of the original's spec the copy has taken, and the generation that the copy had then. The specs themselves
 /// can't be compared, because the super cluster's webhooks may have changed the copy's.

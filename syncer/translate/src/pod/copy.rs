@@ -6,8 +6,8 @@ use vc_tenancy::keys;
 use super::{changes, downward, gate, helpers, networking, placement, references};
 use crate::Key;
 use crate::Profile;
+use crate::containers::{CONTAINER_LISTS, containers};
 use crate::json::Json;
-use crate::policy::pod::{CONTAINER_LISTS, containers};
 use crate::settings::Settings;
 use crate::tokens;
 

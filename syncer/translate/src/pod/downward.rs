@@ -7,8 +7,8 @@ use serde_json::Value;
 use vc_tenancy::keys;
 use vc_tenancy::names::short_hash;
 
+use crate::containers::containers;
 use crate::json::Json;
-use crate::policy::pod::containers;
 
 /// The annotation of the copy that stands in for this field, if one has to.
 fn annotation(field_path: &str) -> Option<String> {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use crate::containers::CONTAINER_LISTS;
 use crate::json::Json;
-use crate::policy::pod::CONTAINER_LISTS;
 use crate::reserved::Reserved;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

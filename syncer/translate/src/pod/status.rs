@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::changes;
 use crate::Profile;
+use crate::containers::containers;
 use crate::json::Json;
-use crate::policy::pod::containers;
 
 /// The conditions that a scheduler or a kubelet sets. All others are the tenant's own.
 const SYSTEM_CONDITIONS: [&str; 9] = [

@@ -7,10 +7,10 @@ use super::quantity::Quantity;
 use super::quota::{Amount, Usage};
 use super::{Policy, pod_security};
 use crate::Profile;
+use crate::containers::containers;
 use crate::json::{Json, is_set};
 use crate::{Refusal, refuse};
 
-pub const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 /// The init container and the volume that give a pod its hosts file.
 pub const HOSTS: &str = "vc-hosts";
 /// Others, such as `podCertificate`, hand out what belongs to the super cluster.
@@ -19,10 +19,6 @@ const PROJECTED_SOURCES: [&str; 4] = ["configMap", "downwardAPI", "secret", "ser
 /// Translation adds to every container, and compares some lists item by item.
 const MAX_CONTAINERS: usize = 200;
 const MAX_LIST_ITEMS: usize = 10_000;
-
-pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
-    CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].items())
-}
 
 /// The checks that need nothing but the spec. A pod tied to a node of the tenant's own pool may tolerate anything.
 pub fn check(profile: &Profile, spec: &Value, is_in_pool: bool) -> Result<(), Refusal> {

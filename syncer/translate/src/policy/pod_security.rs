@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::pod::containers;
+use crate::containers::containers;
 use crate::json::{Json, is_set};
 use crate::{Refusal, refuse};
 
