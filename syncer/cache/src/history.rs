@@ -1,8 +1,7 @@
 //! Questions about an apiserver's past.
 
+use std::collections::HashSet;
 use std::time::Duration;
-
-use syncer_translate::Key;
 
 use crate::api::{ApiError, WatchEvent};
 use crate::cluster::Cluster;
@@ -39,8 +38,9 @@ impl Cluster {
         }
         let Some((kind, known)) = newest else { return Ok(true) };
         let is_known = |entry: &Entry| (&entry.uid, entry.version) == (&known.uid, known.version);
-        match self.live(kind, &known.key).await? {
-            Some(live) if live.version <= known.version => return Ok(is_known(&live)),
+        let live = self.live(kind, &known.key).await?;
+        match &live {
+            Some(live) if live.version <= known.version => return Ok(is_known(live)),
             _ if self.api.present_version(kind.resource()).await? < known.version => return Ok(false),
             _ => {}
         }
@@ -53,14 +53,19 @@ impl Cluster {
             Ok(())
         });
         match listed.await {
-            Err(error) if error.code() == Some(410) => Ok(false),
+            // In a quiet tenant, that is often before etcd's last compaction.
+            Err(error) if error.code() == Some(410) => Ok(live.is_some_and(|live| live.uid == known.uid)),
             listed => listed.map(|_| was_there),
         }
     }
 
-    /// Whether the apiserver still remembers that the object with this UID, in this place, was deleted.
-    pub async fn remembers_deletion(&self, kind: Kind, key: &Key, uid: &str) -> Result<bool, ApiError> {
-        let (resource, filter) = (kind.resource(), by_name(key.name()));
+    /// The UIDs of the `wanted` objects whose deletion the apiserver still remembers.
+    pub async fn remembered_deletions(
+        &self,
+        kind: Kind,
+        wanted: impl Fn(&Entry) -> bool,
+    ) -> Result<HashSet<Box<str>>, ApiError> {
+        let (resource, mut deleted) = (kind.resource(), HashSet::new());
         // It tells how far back it remembers only by refusing to go further.
         let (mut forgotten, mut replayed) = (0_u64, self.api.present_version(resource).await?);
         for attempt in 0..MAX_REPLAYS {
@@ -68,21 +73,19 @@ impl Cluster {
             if from <= forgotten {
                 break;
             }
-            let mut was_deleted = false;
-            let watched = self.api.watch(resource, (key.namespace(), &filter), from, Some(REPLAY), |event| {
+            let watched = self.api.watch(resource, ("", ""), from, Some(REPLAY), |event| {
                 if let WatchEvent::Deleted(fields) = event {
-                    was_deleted |= *Entry::new(kind, self.side, fields)?.uid == *uid;
+                    deleted.extend(Some(Entry::new(kind, self.side, fields)?).filter(&wanted).map(|entry| entry.uid));
                 }
                 Ok(())
             });
             match watched.await {
-                _ if was_deleted => return Ok(true),
                 Ok(()) => replayed = from,
                 Err(error) if error.code() == Some(410) => forgotten = from,
                 Err(error) => return Err(error),
             }
         }
-        Ok(false)
+        Ok(deleted)
     }
 }
 

@@ -21,7 +21,7 @@ pub struct FairQueue<J> {
     workers: usize,
     lanes: HashMap<LaneId, Placed<J>>,
     /// For each [`Standing`], the lanes that could start a job, by the service that they have had.
-    ready: [BTreeSet<(u64, LaneId)>; 3],
+    ready: [BTreeSet<(u64, LaneId)>; 4],
     /// When a lane has to be looked at again.
     alarms: BTreeSet<(Instant, LaneId)>,
     /// The service of the lane that last started a job. An idle lane saves up no more than that.
@@ -41,6 +41,7 @@ pub struct Load {
     pub running: usize,
     /// Those of the running jobs whose lanes are stalled.
     stalled: usize,
+    overdue: usize,
 }
 
 impl<J: Clone + Ord + Hash> FairQueue<J> {
@@ -81,11 +82,12 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
             self.ready[standing as usize].insert((service, id));
         }
         self.alarms.extend(placed.alarm.map(|alarm| (alarm, id)));
-        let Load { waiting, running, stalled } = load_of(lane);
+        let Load { waiting, running, stalled, overdue } = load_of(lane);
         self.load = Load {
             waiting: self.load.waiting + waiting,
             running: self.load.running + running,
             stalled: self.load.stalled + stalled,
+            overdue: self.load.overdue + overdue,
         };
         Some(result)
     }
@@ -113,16 +115,18 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
             _ if running >= 2 * workers - workers.div_ceil(4) => false,
             Standing::Busy => running - stalled < workers,
             Standing::Stalled => stalled < self.room_for_stalled(),
+            // No job keeps one of these places for longer than it takes to become overdue.
+            Standing::Recovering => stalled < self.room_for_stalled() + workers.div_ceil(4),
         }
     }
 
-    /// Whether stalled lanes have more jobs than their part of the bound. Jobs become overdue unasked.
-    pub fn has_too_many_stalled(&self) -> bool {
-        self.load.stalled > self.room_for_stalled()
+    /// Whether more jobs are overdue than stalled lanes have room for. Jobs become overdue unasked.
+    pub fn has_too_many_overdue(&self) -> bool {
+        self.load.overdue > self.room_for_stalled()
     }
 
     fn room_for_stalled(&self) -> usize {
-        (self.workers - self.workers / 4).max(1)
+        self.workers.div_ceil(2)
     }
 
     fn unplace(&mut self, id: LaneId) {
@@ -133,16 +137,17 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
         if let Some(alarm) = placed.alarm.take() {
             self.alarms.remove(&(alarm, id));
         }
-        let Load { waiting, running, stalled } = load_of(&placed.lane);
+        let Load { waiting, running, stalled, overdue } = load_of(&placed.lane);
         self.load = Load {
             waiting: self.load.waiting - waiting,
             running: self.load.running - running,
             stalled: self.load.stalled - stalled,
+            overdue: self.load.overdue - overdue,
         };
     }
 }
 
 fn load_of<J: Clone + Ord + Hash>(lane: &Lane<J>) -> Load {
     let stalled = if lane.standing() == Standing::Stalled { lane.running() } else { 0 };
-    Load { waiting: lane.waiting(), running: lane.running(), stalled }
+    Load { waiting: lane.waiting(), running: lane.running(), stalled, overdue: lane.overdue }
 }

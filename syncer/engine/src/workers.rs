@@ -154,7 +154,7 @@ impl Run {
             Err(_) => {
                 let is_one_too_many = self.workers.change(|queue, now| {
                     queue.edit(self.lane, now, |lane| lane.note_overdue(&self.job));
-                    queue.has_too_many_stalled()
+                    queue.has_too_many_overdue()
                 });
                 // It starts again when there is room among the stalled.
                 if is_one_too_many {

@@ -24,6 +24,12 @@ async fn claim(rig: &Rig, tenant: &Tenant, namespace: &str) {
     until("the claim's copy", || copy(rig, tenant, namespace).is_some()).await;
 }
 
+fn pod_with_the_claim() -> Value {
+    let mut pod = stand_in_apiserver::pod("user", 600);
+    pod["spec"]["volumes"][0] = json!({"name": "kube-api-access", "persistentVolumeClaim": {"claimName": "data"}});
+    pod
+}
+
 async fn put_back(tenant: &Tenant, backup: &Backup) {
     tenant.set_mode(Mode::Down);
     pass(10).await;
@@ -99,9 +105,22 @@ async fn a_claim_that_has_grown_since_the_backup_keeps_its_size_and_can_be_used(
     rig.host.edit(CLAIMS, &tenant.super_namespace("default"), "data", |claim| claim["status"] = status.clone());
     put_back(&tenant, &backup).await;
 
-    let mut pod = stand_in_apiserver::pod("user", 600);
-    pod["spec"]["volumes"][0] = json!({"name": "kube-api-access", "persistentVolumeClaim": {"claimName": "data"}});
-    tenant.create("pods", pod);
+    tenant.create("pods", pod_with_the_claim());
     until("the pod", || is_running(&tenant, "user")).await;
     assert_eq!((size(), &tenant.get(CLAIMS, "default", "data").unwrap()["status"]), (json!("2Gi"), &status));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_is_replaced_without_a_deletion_stays_and_is_not_mounted() {
+    let rig = rig();
+    let (_syncer, tenant) = (rig.syncer("one").await, rig.tenant("red").await);
+    claim(&rig, &tenant, "default").await;
+    let before = copy(&rig, &tenant, "default");
+    // As a watch shows it when etcd has lost the claim behind a running apiserver, and it is applied again.
+    tenant.edit(CLAIMS, "default", "data", |claim| claim["metadata"]["uid"] = json!("another"));
+    pass(60).await;
+    tenant.remove(CLAIMS, "default", "data");
+    tenant.create("pods", pod_with_the_claim());
+    pass(120).await;
+    assert_eq!((copy(&rig, &tenant, "default"), rig.copy(&tenant, "pods", "user")), (before, None));
 }

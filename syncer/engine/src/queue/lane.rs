@@ -54,6 +54,8 @@ pub(super) enum Standing {
     Busy,
     /// One of its running jobs is overdue, or the last to end was.
     Stalled,
+    /// The same with nothing running. One job can show that it is well again.
+    Recovering,
 }
 
 pub struct Started<J> {
@@ -90,7 +92,7 @@ pub struct Lane<J> {
     timers: BTreeSet<(Instant, J)>,
     running: usize,
     running_bytes: usize,
-    overdue: usize,
+    pub(super) overdue: usize,
     was_overdue: bool,
 }
 
@@ -110,7 +112,7 @@ enum State {
 }
 
 impl Standing {
-    pub const ALL: [Self; 3] = [Self::Idle, Self::Busy, Self::Stalled];
+    pub const ALL: [Self; 4] = [Self::Idle, Self::Busy, Self::Stalled, Self::Recovering];
 }
 
 impl<J: Clone + Ord + Hash> Lane<J> {
@@ -242,6 +244,7 @@ impl<J: Clone + Ord + Hash> Lane<J> {
 
     pub(super) fn standing(&self) -> Standing {
         match self.running {
+            0 if self.was_overdue => Standing::Recovering,
             _ if self.overdue > 0 || self.was_overdue => Standing::Stalled,
             0 => Standing::Idle,
             _ => Standing::Busy,

@@ -100,6 +100,17 @@ fn hanging_tenants_neither_raise_the_bound_nor_keep_the_workers() {
 }
 
 #[test]
+fn one_slow_job_does_not_put_a_tenant_behind_hanging_ones() {
+    let mut rig = Rig::new(8, &[(1, 8, 1), (1, 4, 500)]);
+    rig.start_all().iter().for_each(|(id, job)| rig.edit(*id, |lane, _| lane.note_overdue(job)));
+    rig.finish((0, 0), DONE);
+    (1..9).for_each(|job| rig.push(0, job, BULK));
+    assert_eq!(rig.start_all(), [(0, 1)]);
+    rig.finish((0, 1), DONE);
+    assert_eq!(count_of(0, &rig.start_all()), 7);
+}
+
+#[test]
 fn large_objects_are_worked_on_one_at_a_time() {
     let mut rig = Rig::new(9, &[(1, 9, 0)]);
     (0..3).for_each(|job| rig.push(0, job, Request { bytes: MAX_RUNNING_BYTES as u32, ..BULK }));

@@ -149,13 +149,18 @@ pub async fn bring_down(tenant: &Context, kind: Kind, key: &Key) -> Result<(), P
         Err(Problem::Refused(reason)) => refuse!("{what}: {reason}"),
         outcome => outcome?,
     };
-    if original.is_none() && tenant.super_cluster.live(kind, &target).await?.is_some_and(|it| it.origin.is_none()) {
-        if kind == SERVICE_ACCOUNT {
-            return Err(Problem::Waiting(what));
-        }
-        refuse!("{what} does not exist in this cluster, and its name is taken in the shared cluster");
+    if original.is_some() {
+        return Ok(());
     }
-    Ok(())
+    match tenant.super_cluster.live(kind, &target).await? {
+        // A claim that is being kept is not the tenant's to mount.
+        Some(_) if kind == CLAIM => Err(Problem::Waiting(what)),
+        Some(other) if other.origin.is_none() && kind == SERVICE_ACCOUNT => Err(Problem::Waiting(what)),
+        Some(other) if other.origin.is_none() => {
+            refuse!("{what} does not exist in this cluster, and its name is taken in the shared cluster")
+        }
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]

@@ -57,8 +57,11 @@ pub fn release(tenant: &Context, pod: &Key) {
             && let Some(held) = window.held.pop_front()
         {
             window.is_held.remove(&held);
-            window.admitted.insert(held.clone(), None);
-            next.push(held);
+            // No scan would bring the job of a pod that has gone, if a full lane turned it away.
+            if tenant.cluster.cached(POD, &held).is_some() {
+                window.admitted.insert(held.clone(), None);
+                next.push(held);
+            }
         }
         if window.held.is_empty() {
             (window.held, window.is_held) = Default::default();
