@@ -223,7 +223,7 @@ firewall:
   mode: enforce
   # Where the container runtime keeps pods' network namespaces.
   netnsDir: /var/run/netns
-  # Empty: every Linux node. Under enforce, a tenant's pod does not start on a node that is left out.
+  # Empty: every Linux node. Unless mode is off, a tenant's pod does not start on a node that is left out.
   nodeSelector: {}
   tolerations:
     - operator: Exists

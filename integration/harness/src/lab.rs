@@ -1,10 +1,12 @@
 //! The lab around the test: its nodes, its faults and its files.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
-use crate::{Cluster, Run, eventually};
+use crate::{Cluster, Run, eventually, eventually_eq};
 
 /// A real node.
 #[derive(Clone, Copy, Debug)]
@@ -63,23 +65,42 @@ pub fn case_names(file: &str) -> Vec<String> {
 /// Kills one of the lab's processes, such as `apiserver` or `kubelet-node-2`, until the result is dropped.
 #[track_caller]
 pub fn stop(process: &str) -> Stopped {
+    let apiservers = process.starts_with("kubelet-").then(ready_apiservers).unwrap_or_default();
     command(&["stop", process]).succeeds();
-    Stopped(process.to_owned())
+    Stopped { process: process.to_owned(), apiservers }
+}
+
+/// The root namespaces of the tenants whose apiserver is ready.
+fn ready_apiservers() -> BTreeSet<String> {
+    let path = "--output=jsonpath={.items[?(@.status.containerStatuses[0].ready==true)].metadata.namespace}";
+    let query = ["get", "pods", "--all-namespaces", "--field-selector=metadata.name=apiserver-0", path];
+    Cluster::super_cluster().kubectl(&query).split_whitespace().map(str::to_owned).collect()
 }
 
 /// Starts its process again on drop, and waits until the apiserver or kubelet answers.
 #[must_use = "the process starts again when this is dropped"]
-pub struct Stopped(String);
+pub struct Stopped {
+    process: String,
+    apiservers: BTreeSet<String>,
+}
 
 impl Drop for Stopped {
     fn drop(&mut self) {
-        command(&["start", &self.0]).succeeds();
-        let health = match self.0.strip_prefix("kubelet-") {
+        command(&["start", &self.process]).succeeds();
+        let health = match self.process.strip_prefix("kubelet-") {
             Some(node) => format!("/api/v1/nodes/{node}/proxy/healthz"),
-            None if matches!(self.0.as_str(), "apiserver" | "etcd") => "/readyz".to_owned(),
+            None if matches!(self.process.as_str(), "apiserver" | "etcd") => "/readyz".to_owned(),
             None => return,
         };
-        eventually(&self.0, || Cluster::super_cluster().try_kubectl(&["get", "--raw", &health]));
+        eventually(&self.process, || Cluster::super_cluster().try_kubectl(&["get", "--raw", &health]));
+        // Some seconds after its start, a kubelet calls its pods unready until it has probed them.
+        let is_steady = |_| {
+            std::thread::sleep(Duration::from_secs(1));
+            ready_apiservers().is_superset(&self.apiservers)
+        };
+        eventually_eq("tenants' apiservers to stay ready", true, || {
+            self.apiservers.is_empty() || (0..10).all(is_steady)
+        });
     }
 }
 

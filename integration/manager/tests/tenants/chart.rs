@@ -44,8 +44,8 @@ fn values_from_before_the_firewall_give_it_to_every_node() {
 }
 
 #[test]
-fn only_enforce_gates_pods_and_a_bare_off_is_understood() {
-    for (mode, is_gated) in [("enforce", true), ("audit", false), ("off", false)] {
+fn every_mode_but_off_gates_pods_and_a_bare_off_is_understood() {
+    for (mode, is_gated) in [("enforce", true), ("audit", true), ("off", false)] {
         let chart = template(&["--values=-"]).input(format!("firewall: {{mode: {mode}}}")).succeeds();
         assert_contains(&chart, &format!("- --firewall={mode}\n"));
         assert_eq!(chart.contains("firewallGate"), is_gated, "{mode}");

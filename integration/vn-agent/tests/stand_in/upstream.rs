@@ -105,7 +105,7 @@ fn the_kubelet_is_verified_unless_the_operator_says_otherwise() {
 /// kubeadm's kubelets write their certificate and its CA to one file, and never renew either.
 #[test]
 fn the_kubelets_own_certificate_is_a_pin_that_outlasts_its_dates() {
-    let (world, guest, authority) = (World::shared(), World::shared().guest("pinned"), Authority::generate());
+    let (world, guest, authority) = (World::shared(), World::shared().guest("own-certificate"), Authority::generate());
     let (own, file) = (authority.issue_expired("node-name"), world.folder().join("kubelet.crt"));
     std::fs::write(&file, format!("{}{}", own.certificate, authority.pem())).unwrap();
     let outcome = |shown: &Identity| {

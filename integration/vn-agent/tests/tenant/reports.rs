@@ -69,15 +69,21 @@ fn a_real_kubelets_error_names_the_tenants_pod() {
 }
 
 #[test]
-fn a_tenants_apiserver_trusts_no_other_certificate_than_the_agents() {
+fn a_tenants_apiserver_trusts_no_other_certificate_than_the_agents_and_reaches_no_kubelet() {
     let tenant = Tenant::shared("beta");
-    // The kubelet's certificate names the same address, but comes from another CA.
-    let status = json!({
-        "addresses": [{"type": "InternalIP", "address": lab::NODES[1].address}],
-        "daemonEndpoints": {"kubeletEndpoint": {"Port": 10250}},
-    });
-    tenant.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "impostor"}, "status": status}));
-    let error = tenant.command(&["get", "--raw=/api/v1/nodes/impostor/proxy/healthz"]).fails();
-    tenant.kubectl(&["delete", "node/impostor"]);
+    let call = |address: &str, port: u16| {
+        let status = json!({
+            "addresses": [{"type": "InternalIP", "address": address}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
+        });
+        tenant.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "impostor"}, "status": status}));
+        let error = tenant.command(&["get", "--raw=/api/v1/nodes/impostor/proxy/healthz"]).fails();
+        tenant.kubectl(&["delete", "node/impostor"]);
+        error
+    };
+    // The apiserver's own certificate names this address, but comes from another CA.
+    let error = call(tenant.virtual_cluster()["status"]["apiServer"]["clusterIP"].as_str().unwrap(), 6443);
     assert!(error.contains("certificate signed by unknown authority"), "{error}");
+    let error = call(lab::NODES[1].address, 10250);
+    assert!(error.contains("i/o timeout"), "{error}");
 }
