@@ -12,6 +12,7 @@ mod mirror;
 mod outcome;
 pub mod ownership;
 mod pair;
+mod patience;
 mod queue;
 mod registry;
 mod routing;

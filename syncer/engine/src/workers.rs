@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -14,11 +13,9 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::metrics::Metrics;
+use crate::patience::Patience;
 use crate::queue::{Ending, FairQueue, Lane, LaneId, Share, Started};
 use crate::tasks::Tasks;
-
-/// A job that takes longer is overdue, and its tenant's jobs no longer count against the workers.
-const PATIENCE: Duration = Duration::from_secs(2);
 
 tokio::task_local! {
     /// The version of each side that the running job has written itself.
@@ -42,6 +39,7 @@ pub type Runner = Box<dyn Fn(Started<Job>) -> BoxFuture<'static, Ending> + Send>
 pub struct Workers {
     state: Mutex<State>,
     alarm_moved: Notify,
+    patience: Mutex<Patience>,
     metrics: Metrics,
 }
 
@@ -65,7 +63,7 @@ struct Run {
 impl Workers {
     pub fn new(count: usize, metrics: Metrics) -> Arc<Self> {
         let state = State { queue: FairQueue::new(count), runners: HashMap::new(), alarm: None };
-        Arc::new(Self { state: state.into(), alarm_moved: Notify::new(), metrics })
+        Arc::new(Self { state: state.into(), patience: Mutex::default(), alarm_moved: Notify::new(), metrics })
     }
 
     pub fn open(&self, lane: LaneId, share: Share) {
@@ -149,7 +147,8 @@ impl Workers {
 impl Run {
     async fn until(mut self, attempt: BoxFuture<'static, Ending>) {
         let mut attempt = AssertUnwindSafe(attempt).catch_unwind();
-        let ending = match tokio::time::timeout(PATIENCE, &mut attempt).await {
+        let (started, patience) = (Instant::now(), lock(&self.workers.patience).limit());
+        let ending = match tokio::time::timeout(patience, &mut attempt).await {
             Ok(ending) => ending,
             Err(_) => {
                 let is_one_too_many = self.workers.change(|queue, now| {
@@ -164,6 +163,9 @@ impl Run {
                 attempt.await
             }
         };
+        if ending.as_ref().is_ok_and(|ending| ending.failures == 0) {
+            lock(&self.workers.patience).note_success(started.elapsed());
+        }
         // After a panic it is the scan that brings the job back.
         self.ending =
             Some(ending.unwrap_or(Ending { next: None, failures: 0, is_up_to_date: false, is_from_scan: false }));
