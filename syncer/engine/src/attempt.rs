@@ -22,16 +22,17 @@ const RETRY: Backoff = Backoff::new(Duration::from_millis(150), Duration::from_s
 pub async fn run(tenant: &Context, started: Started<Job>) -> Ending {
     let Started { job, urgency, failures, mut is_from_scan, .. } = started;
     let Some(handler) = tenant.platform.registry.get(job.kind) else {
-        return Ending { next: None, failures: 0, is_up_to_date: true, is_from_scan: false };
+        return Ending { is_up_to_date: true, ..Ending::default() };
     };
     let (began, before, metrics) = (Instant::now(), Sides::of(tenant, &handler, &job.key), &tenant.platform.metrics);
     let noting = async { (reconcile(tenant, &handler, &job).await, OWN_WRITES.with(RefCell::take)) };
     let ((outcome, own_writes), written) = counting_writes(OWN_WRITES.scope(RefCell::default(), noting)).await;
     tenant.spend(written.bytes_to_super);
+    let took = began.elapsed();
 
     let (kind, label) = (("kind", job.kind.resource().kind), outcome.as_ref().map_or_else(Problem::label, |_| "ok"));
     metrics.reconciles.get_or_create(&[kind, ("outcome", label)]).inc();
-    metrics.reconcile_seconds.observe(began.elapsed().as_secs_f64());
+    metrics.reconcile_seconds.observe(took.as_secs_f64());
     if is_from_scan && written.requests > 0 {
         metrics.scan_found.get_or_create(&[kind]).inc();
     }
@@ -59,6 +60,7 @@ pub async fn run(tenant: &Context, started: Started<Job>) -> Ending {
         failures,
         is_up_to_date,
         is_from_scan,
+        time_per_write: took.checked_div(written.requests.try_into().unwrap_or(u32::MAX)),
     }
 }
 

@@ -117,6 +117,11 @@ impl Context {
         }
     }
 
+    /// Tells the queue how many objects wait outside it, so that it knows a burst when it sees one.
+    pub fn note_held_back(&self, count: usize) {
+        self.platform.workers.edit(self.held.lane, |lane, _| lane.held_back = count);
+    }
+
     /// Fails while the tenant has written more than it may. Ask before a write that can wait.
     pub fn check_budget(&self) -> Result<(), Problem> {
         let until = self.platform.workers.read(self.held.lane, |lane| lane.budget.overdrawn_until(Instant::now()));

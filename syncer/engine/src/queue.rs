@@ -4,6 +4,7 @@
 //! less than its share never waits behind a backlog.
 
 mod lane;
+mod load;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ use tokio::time::Instant;
 
 use self::lane::Standing;
 pub use self::lane::{Cause, Ending, Lane, Request, Share, Started, Urgency};
+pub use self::load::Load;
 
 pub type LaneId = u64;
 
@@ -21,10 +23,10 @@ pub struct FairQueue<J> {
     workers: usize,
     lanes: HashMap<LaneId, Placed<J>>,
     /// For each [`Standing`], the lanes that could start a job, by the service that they have had.
-    ready: [BTreeSet<(u64, LaneId)>; 4],
+    ready: [BTreeSet<(u64, LaneId)>; Standing::ALL.len()],
     /// When a lane has to be looked at again.
     alarms: BTreeSet<(Instant, LaneId)>,
-    /// The service of the lane that last started a job. An idle lane saves up no more than that.
+    /// The least service among the lanes that last wanted a worker. An idle lane saves up no more than that.
     service: u64,
     load: Load,
 }
@@ -33,15 +35,6 @@ struct Placed<J> {
     lane: Lane<J>,
     turn: Option<(Standing, u64)>,
     alarm: Option<Instant>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Load {
-    pub waiting: usize,
-    pub running: usize,
-    /// Those of the running jobs whose lanes are stalled.
-    stalled: usize,
-    overdue: usize,
 }
 
 impl<J: Clone + Ord + Hash> FairQueue<J> {
@@ -82,13 +75,7 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
             self.ready[standing as usize].insert((service, id));
         }
         self.alarms.extend(placed.alarm.map(|alarm| (alarm, id)));
-        let Load { waiting, running, stalled, overdue } = load_of(lane);
-        self.load = Load {
-            waiting: self.load.waiting + waiting,
-            running: self.load.running + running,
-            stalled: self.load.stalled + stalled,
-            overdue: self.load.overdue + overdue,
-        };
+        self.load.add(lane);
         Some(result)
     }
 
@@ -98,7 +85,8 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
         }
         let admitted = Standing::ALL.into_iter().filter(|standing| self.has_room_for(*standing));
         let (service, id) = admitted.filter_map(|standing| self.ready[standing as usize].first().copied()).min()?;
-        self.service = self.service.max(service);
+        let congested = self.ready[Standing::Congested as usize].first();
+        self.service = self.service.max(congested.map_or(service, |(waiting, _)| service.min(*waiting)));
         Some((id, self.edit(id, now, |lane| lane.start(now))??))
     }
 
@@ -109,11 +97,13 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
     /// At most twice as many jobs run as there are workers. The second half is for stalled lanes, so that they hold no
     /// worker, and for idle ones, so that they wait for none.
     fn has_room_for(&self, standing: Standing) -> bool {
-        let (Load { running, stalled, .. }, workers) = (self.load, self.workers);
+        let (Load { running, congested, stalled, .. }, workers) = (self.load, self.workers);
         match standing {
             Standing::Idle => running < 2 * workers,
             _ if running >= 2 * workers - workers.div_ceil(4) => false,
             Standing::Busy => running - stalled < workers,
+            // Whatever they send beyond this, everyone else's requests would have to wait for.
+            Standing::Congested => congested < workers.div_ceil(8),
             Standing::Stalled => stalled < self.room_for_stalled(),
             // No job keeps one of these places for longer than it takes to become overdue.
             Standing::Recovering => stalled < self.room_for_stalled() + workers.div_ceil(4),
@@ -137,17 +127,6 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
         if let Some(alarm) = placed.alarm.take() {
             self.alarms.remove(&(alarm, id));
         }
-        let Load { waiting, running, stalled, overdue } = load_of(&placed.lane);
-        self.load = Load {
-            waiting: self.load.waiting - waiting,
-            running: self.load.running - running,
-            stalled: self.load.stalled - stalled,
-            overdue: self.load.overdue - overdue,
-        };
+        self.load.remove(&placed.lane);
     }
-}
-
-fn load_of<J: Clone + Ord + Hash>(lane: &Lane<J>) -> Load {
-    let stalled = if lane.standing() == Standing::Stalled { lane.running() } else { 0 };
-    Load { waiting: lane.waiting(), running: lane.running(), stalled, overdue: lane.overdue }
 }

@@ -117,7 +117,7 @@ impl Workers {
         {
             self.metrics.note_wait(started.urgency, started.waited);
             let Started { urgency, failures, is_from_scan, .. } = started;
-            let interrupted = Ending { next: Some((now, urgency)), failures, is_up_to_date: false, is_from_scan };
+            let interrupted = Ending { next: Some((now, urgency)), failures, is_from_scan, ..Ending::default() };
             let run = Run {
                 workers: self.clone(),
                 lane,
@@ -167,8 +167,7 @@ impl Run {
             lock(&self.workers.patience).note_success(started.elapsed());
         }
         // After a panic it is the scan that brings the job back.
-        self.ending =
-            Some(ending.unwrap_or(Ending { next: None, failures: 0, is_up_to_date: false, is_from_scan: false }));
+        self.ending = Some(ending.unwrap_or_default());
         self.is_over = true;
     }
 }

@@ -25,7 +25,7 @@ use crate::catalog::{NETWORK_POLICY, ON_NODE, POD};
 use crate::{node, tokens};
 
 /// A held pod is woken when its turn comes. This is in case it is not.
-const WHILE_HELD: Duration = Duration::from_secs(60);
+const WHILE_HELD: Duration = Duration::from_secs(600);
 
 pub fn handler() -> Handler {
     Handler {

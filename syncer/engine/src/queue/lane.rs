@@ -14,6 +14,13 @@ pub(super) const MAX_WAITING: usize = 100_000;
 pub(super) const MAX_RUNNING_BYTES: usize = 256 << 10;
 /// A job counts as one more for each this many bytes of its object.
 const BYTES_PER_JOB: u64 = 16 << 10;
+/// A lane with this many jobs ahead of it has a burst.
+const BURST: usize = 16;
+/// A job counts once for each [`BURST`] jobs behind it, up to this. So steady work gets past long bursts even where
+/// an equal share would be too little for it.
+const MAX_BURST_FACTOR: usize = 8;
+/// Apiservers whose writes take longer are saturated, and more requests would only wait there.
+const SLOW_WRITE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
@@ -52,6 +59,8 @@ pub struct Share {
 pub(super) enum Standing {
     Idle,
     Busy,
+    /// It has a burst, and its writes are slow.
+    Congested,
     /// One of its running jobs is overdue, or the last to end was.
     Stalled,
     /// The same with nothing running. One job can show that it is well again.
@@ -69,6 +78,7 @@ pub struct Started<J> {
 }
 
 /// How a run ended.
+#[derive(Default)]
 pub struct Ending {
     /// When it runs again at the latest, and how urgent it is then.
     pub next: Option<(Instant, Urgency)>,
@@ -76,6 +86,8 @@ pub struct Ending {
     /// Whether the run has dealt with its object as that is now.
     pub is_up_to_date: bool,
     pub is_from_scan: bool,
+    /// If it wrote anything.
+    pub time_per_write: Option<Duration>,
 }
 
 pub struct Lane<J> {
@@ -85,7 +97,11 @@ pub struct Lane<J> {
     pub is_paused: bool,
     /// Whether it has turned a job away.
     pub has_overflowed: bool,
+    /// How many objects a handler holds back, whose jobs are still to come.
+    pub held_back: usize,
     pub(super) service: u64,
+    /// A running mean.
+    time_per_write: Duration,
     jobs: HashMap<J, Record>,
     waiting: BTreeMap<(Urgency, u64), J>,
     pushes: u64,
@@ -112,7 +128,7 @@ enum State {
 }
 
 impl Standing {
-    pub const ALL: [Self; 4] = [Self::Idle, Self::Busy, Self::Stalled, Self::Recovering];
+    pub const ALL: [Self; 5] = [Self::Idle, Self::Busy, Self::Congested, Self::Stalled, Self::Recovering];
 }
 
 impl<J: Clone + Ord + Hash> Lane<J> {
@@ -122,7 +138,9 @@ impl<J: Clone + Ord + Hash> Lane<J> {
             budget: Budget::new(share.bytes_per_minute, now),
             is_paused: true,
             has_overflowed: false,
+            held_back: 0,
             service: 0,
+            time_per_write: Duration::ZERO,
             jobs: HashMap::new(),
             waiting: BTreeMap::new(),
             pushes: 0,
@@ -192,7 +210,10 @@ impl<J: Clone + Ord + Hash> Lane<J> {
         self.running_bytes -= bytes as usize;
         self.overdue -= usize::from(is_overdue);
         self.was_overdue = is_overdue;
-        let Ending { next, failures, is_up_to_date, is_from_scan } = ending;
+        let Ending { next, failures, is_up_to_date, is_from_scan, time_per_write } = ending;
+        if let Some(took) = time_per_write {
+            self.time_per_write = (self.time_per_write * 3 + took.min(SLOW_WRITE * 3)) / 4;
+        }
         if let Some((due, urgency)) = next {
             self.jobs
                 .insert(job.clone(), Record { state: State::Delayed(due), urgency, bytes, failures, is_from_scan });
@@ -227,13 +248,14 @@ impl<J: Clone + Ord + Hash> Lane<J> {
     }
 
     pub(super) fn start(&mut self, now: Instant) -> Option<Started<J>> {
+        let factor = (self.backlog() / BURST).clamp(1, MAX_BURST_FACTOR) as u64;
         let (_, job) = self.waiting.pop_first()?;
         let record = self.jobs.get_mut(&job)?;
         let State::Waiting { since, .. } = record.state else { return None };
         record.state = State::Running { again: None, is_overdue: false };
         self.running += 1;
         self.running_bytes += record.bytes as usize;
-        self.service += (BYTES_PER_JOB + u64::from(record.bytes)) / u64::from(self.share.weight.max(1));
+        self.service += factor * (BYTES_PER_JOB + u64::from(record.bytes)) / u64::from(self.share.weight.max(1));
         let Record { urgency, failures, is_from_scan, .. } = *record;
         Some(Started { job, urgency, waited: now - since, failures, is_from_scan })
     }
@@ -246,9 +268,14 @@ impl<J: Clone + Ord + Hash> Lane<J> {
         match self.running {
             0 if self.was_overdue => Standing::Recovering,
             _ if self.overdue > 0 || self.was_overdue => Standing::Stalled,
+            _ if self.backlog() >= BURST && self.time_per_write > SLOW_WRITE => Standing::Congested,
             0 => Standing::Idle,
             _ => Standing::Busy,
         }
+    }
+
+    fn backlog(&self) -> usize {
+        self.waiting.len() + self.held_back
     }
 
     pub(super) fn waiting(&self) -> usize {

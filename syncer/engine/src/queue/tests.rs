@@ -8,7 +8,8 @@ use super::lane::{MAX_RUNNING_BYTES, MAX_WAITING};
 use super::*;
 
 const BULK: Request = Request { urgency: Urgency::Bulk, cause: Cause::Other, bytes: 0 };
-const DONE: Ending = Ending { next: None, failures: 0, is_up_to_date: false, is_from_scan: false };
+const DONE: Ending =
+    Ending { next: None, failures: 0, is_up_to_date: false, is_from_scan: false, time_per_write: None };
 
 /// A queue at a time that only the test moves.
 struct Rig {
@@ -55,9 +56,9 @@ fn count_of(lane: LaneId, started: &[(LaneId, u32)]) -> usize {
 
 #[test]
 fn turns_follow_the_weights_and_the_sizes() {
-    assert_eq!(count_of(0, &Rig::new(99, &[(3, 99, 50), (1, 99, 50)]).start(40)), 30);
-    let mut rig = Rig::new(99, &[(1, 99, 0), (1, 99, 50)]);
-    (0..50).for_each(|job| rig.push(0, job, Request { bytes: 48 << 10, ..BULK }));
+    assert_eq!(count_of(0, &Rig::new(99, &[(3, 99, 500), (1, 99, 500)]).start(40)), 30);
+    let mut rig = Rig::new(99, &[(1, 99, 0), (1, 99, 500)]);
+    (0..500).for_each(|job| rig.push(0, job, Request { bytes: 48 << 10, ..BULK }));
     assert_eq!(count_of(0, &rig.start(20)), 4);
 }
 
@@ -69,6 +70,32 @@ fn a_quiet_tenant_waits_neither_for_a_backlog_nor_for_a_worker() {
     assert_eq!((running.len(), rig.start_all()), (8, vec![(2, 0)]));
     rig.finish((2, 0), DONE);
     assert_eq!(rig.start_all(), [(2, 1)]);
+}
+
+#[test]
+fn a_short_backlog_gets_past_a_burst_and_does_not_starve_it() {
+    let mut rig = Rig::new(99, &[(1, 99, 30), (1, 99, 30)]);
+    rig.edit(1, |lane, _| lane.held_back = 5000);
+    assert_eq!(count_of(1, &rig.start(27)), 3);
+}
+
+#[test]
+fn bursts_hold_back_while_their_writes_are_slow() {
+    let mut rig = Rig::new(32, &[&[(1, 8, 0)][..], &[(1, 8, 5000); 19]].concat());
+    let mut running = rig.start_all();
+    let mut after_writes_of = |rig: &mut Rig, millis| {
+        for _ in 0..500 {
+            rig.finish(running.remove(0), Ending { time_per_write: Some(Duration::from_millis(millis)), ..DONE });
+            running.extend(rig.start_all());
+        }
+        running.len()
+    };
+    assert_eq!(after_writes_of(&mut rig, 500), 4);
+    (0..8).for_each(|job| rig.push(0, job, BULK));
+    let quiet = rig.start_all();
+    assert_eq!(count_of(0, &quiet), 8);
+    quiet.into_iter().for_each(|job| rig.finish(job, DONE));
+    assert!(after_writes_of(&mut rig, 10) >= 32);
 }
 
 #[test]

@@ -36,6 +36,7 @@ pub fn admit(tenant: &Context, pod: &Key) -> bool {
     let is_admitted = window.admitted.contains_key(pod);
     if !is_admitted && window.is_held.insert(pod.clone()) {
         window.held.push_back(pod.clone());
+        tenant.note_held_back(window.held.len());
     }
     is_admitted
 }
@@ -53,6 +54,9 @@ pub fn release(tenant: &Context, pod: &Key) {
     {
         let window = &mut *lock(&state);
         window.admitted.remove(pod);
+        if window.held.is_empty() {
+            return;
+        }
         while window.admitted.len() < size(tenant)
             && let Some(held) = window.held.pop_front()
         {
@@ -63,6 +67,7 @@ pub fn release(tenant: &Context, pod: &Key) {
                 next.push(held);
             }
         }
+        tenant.note_held_back(window.held.len());
         if window.held.is_empty() {
             (window.held, window.is_held) = Default::default();
         }

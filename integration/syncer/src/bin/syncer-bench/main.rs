@@ -121,13 +121,14 @@ impl Run {
         let (mut synced, mut direct) = (Bursts::default(), Bursts::default());
 
         self.say(&format!("{pods} pods through tenants"));
+        let before = self.syncer.metrics()?;
         let quiet = load.burst(&load.tenants, pods, &mut synced).await?;
         self.say("waiting for a scan");
         let scan = watching::next_scan(&self.syncer).await?;
         self.memory_of_pods(synced.pods, memory, control_planes)?;
         self.add(Figure::new(&format!("Scan of {pods} pods"), scan, "s").target(Target::AtMost(0.2)));
         let metrics = self.syncer.metrics()?;
-        let per_pod = |name| metrics.sum(name, &[]) / synced.pods as f64;
+        let per_pod = |name| (metrics.sum(name, &[]) - before.sum(name, &[])) / synced.pods as f64;
         self.add(Figure::new("Jobs per pod", per_pod("reconciles_total"), "jobs"));
         self.add(Figure::new("Writes per pod", per_pod("writes_total"), "writes"));
         self.restart_and_takeover(load, synced.pods).await?;

@@ -1,0 +1,37 @@
+//! The jobs of all lanes together.
+
+use std::hash::Hash;
+
+use super::lane::{Lane, Standing};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub waiting: usize,
+    pub running: usize,
+    /// Those of the running jobs whose lanes have this standing.
+    pub(super) congested: usize,
+    pub(super) stalled: usize,
+    pub(super) overdue: usize,
+}
+
+impl Load {
+    pub(super) fn add<J: Clone + Ord + Hash>(&mut self, lane: &Lane<J>) {
+        self.parts(lane).into_iter().for_each(|(sum, part)| *sum += part);
+    }
+
+    pub(super) fn remove<J: Clone + Ord + Hash>(&mut self, lane: &Lane<J>) {
+        self.parts(lane).into_iter().for_each(|(sum, part)| *sum -= part);
+    }
+
+    /// Each sum, and what the lane has of it.
+    fn parts<J: Clone + Ord + Hash>(&mut self, lane: &Lane<J>) -> [(&mut usize, usize); 5] {
+        let running_as = |standing| if lane.standing() == standing { lane.running() } else { 0 };
+        [
+            (&mut self.waiting, lane.waiting()),
+            (&mut self.running, lane.running()),
+            (&mut self.congested, running_as(Standing::Congested)),
+            (&mut self.stalled, running_as(Standing::Stalled)),
+            (&mut self.overdue, lane.overdue),
+        ]
+    }
+}
