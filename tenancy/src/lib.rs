@@ -10,6 +10,7 @@ mod pin;
 mod quota;
 pub mod reasons;
 mod release;
+mod security_context;
 mod virtual_cluster;
 
 pub use cluster_version::*;
@@ -17,6 +18,7 @@ pub use owner::{Owner, Purpose};
 pub use pin::Pin;
 pub use quota::Amounts;
 pub use release::Release;
+pub use security_context::restricted_security_context;
 pub use virtual_cluster::*;
 
 /// The port on which every node's vn-agent serves the kubelet API to tenants.

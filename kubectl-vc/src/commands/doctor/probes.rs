@@ -45,14 +45,7 @@ pub fn manifest(name: &str, visit: &str, image: &str, runtime_class: Option<&str
         "command": PROGRAM,
         "args": ["listen", PORT.to_string()],
         "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"cpu": "500m", "memory": "64Mi"}},
-        "securityContext": {
-            "allowPrivilegeEscalation": false,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": true,
-            "runAsNonRoot": true,
-            "runAsUser": 65532,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": vc_tenancy::restricted_security_context(),
     });
     json!({
         "metadata": {"name": name, "labels": {LABEL: visit}},

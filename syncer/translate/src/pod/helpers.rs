@@ -2,7 +2,7 @@
 //! nor its requests and limits as a whole.
 
 use serde_json::{Value, json};
-use vc_tenancy::gate;
+use vc_tenancy::{gate, restricted_security_context};
 
 use crate::hosts;
 use crate::json::Json;
@@ -72,14 +72,7 @@ fn helper(name: &str, command: &[&str], pod: &Value, image: &str) -> Value {
         // Kubernetes 1.35 that is not enough, and the operator names an image that needs none.
         "imagePullPolicy": "IfNotPresent",
         "command": command,
-        "securityContext": {
-            "allowPrivilegeEscalation": false,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": true,
-            "runAsNonRoot": true,
-            "runAsUser": 65532,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": restricted_security_context(),
     });
     // The pod's own profile was not written for a helper. Naming one always would bar nodes without AppArmor.
     if pod["spec"]["securityContext"]["appArmorProfile"]["type"] == "Localhost" {
