@@ -18,6 +18,8 @@ pub struct Patience {
 
 impl Patience {
     pub fn note_success(&mut self, took: Duration) {
+        // So that one tenant's few slow jobs can't raise it among others' quick ones.
+        let took = took.min(self.limit() / 2);
         self.mean = (self.mean * (MEMORY - 1) + took) / MEMORY;
     }
 
@@ -38,6 +40,7 @@ mod tests {
             patience.limit()
         };
         assert_eq!(after(&[20]), SHORTEST);
+        assert_eq!(after(&[&[19_000][..], &[20; 11]].concat()), SHORTEST);
         assert!(after(&[3000, 0, 0, 0]) > Duration::from_secs(6));
         assert_eq!(after(&[29_000]), LONGEST);
         assert_eq!(after(&[20]), SHORTEST);

@@ -26,8 +26,8 @@ pub struct FairQueue<J> {
     ready: [BTreeSet<(u64, LaneId)>; Standing::ALL.len()],
     /// When a lane has to be looked at again.
     alarms: BTreeSet<(Instant, LaneId)>,
-    /// The least service among the lanes that last wanted a worker. An idle lane saves up no more than that.
-    service: u64,
+    /// On each clock, the service of the lane that last started a job. An idle lane saves up no more than that.
+    service: [u64; 2],
     load: Load,
 }
 
@@ -40,7 +40,7 @@ struct Placed<J> {
 impl<J: Clone + Ord + Hash> FairQueue<J> {
     pub fn new(workers: usize) -> Self {
         let (lanes, ready, alarms) = Default::default();
-        Self { workers, lanes, ready, alarms, service: 0, load: Load::default() }
+        Self { workers, lanes, ready, alarms, service: [0; 2], load: Load::default() }
     }
 
     /// It starts paused.
@@ -67,8 +67,9 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
         let placed = self.lanes.get_mut(&id)?;
         let (result, lane) = (edit(&mut placed.lane), &mut placed.lane);
         placed.turn = lane.can_start(now).then(|| {
-            lane.service = lane.service.max(self.service);
-            (lane.standing(), lane.service)
+            let (standing, clock) = (lane.standing(), lane.standing().clock() as usize);
+            lane.service[clock] = lane.service[clock].max(self.service[clock]);
+            (standing, lane.service[clock])
         });
         placed.alarm = lane.alarm(now);
         if let Some((standing, service)) = placed.turn {
@@ -84,9 +85,9 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
             self.edit(id, now, |lane| lane.wake(now));
         }
         let admitted = Standing::ALL.into_iter().filter(|standing| self.has_room_for(*standing));
-        let (service, id) = admitted.filter_map(|standing| self.ready[standing as usize].first().copied()).min()?;
-        let congested = self.ready[Standing::Congested as usize].first();
-        self.service = self.service.max(congested.map_or(service, |(waiting, _)| service.min(*waiting)));
+        let first = |standing: Standing| Some((standing.clock(), *self.ready[standing as usize].first()?));
+        let (clock, (service, id)) = admitted.filter_map(first).min()?;
+        self.service[clock as usize] = self.service[clock as usize].max(service);
         Some((id, self.edit(id, now, |lane| lane.start(now))??))
     }
 

@@ -59,12 +59,19 @@ pub struct Share {
 pub(super) enum Standing {
     Idle,
     Busy,
-    /// It has a burst, and its writes are slow.
+    /// It has a burst, its writes are slow, and nothing urgent waits.
     Congested,
     /// One of its running jobs is overdue, or the last to end was.
     Stalled,
     /// The same with nothing running. One job can show that it is well again.
     Recovering,
+}
+
+/// Congested lanes compete for places of their own, so their service is counted apart.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Clock {
+    Common,
+    Congested,
 }
 
 pub struct Started<J> {
@@ -99,7 +106,8 @@ pub struct Lane<J> {
     pub has_overflowed: bool,
     /// How many objects a handler holds back, whose jobs are still to come.
     pub held_back: usize,
-    pub(super) service: u64,
+    /// What it has had on each [`Clock`].
+    pub(super) service: [u64; 2],
     /// A running mean.
     time_per_write: Duration,
     jobs: HashMap<J, Record>,
@@ -123,12 +131,16 @@ struct Record {
 #[derive(Clone, Copy)]
 enum State {
     Waiting { place: u64, since: Instant },
-    Running { again: Option<Request>, is_overdue: bool },
+    Running { again: Option<Request>, is_overdue: bool, since: Instant },
     Delayed(Instant),
 }
 
 impl Standing {
     pub const ALL: [Self; 5] = [Self::Idle, Self::Busy, Self::Congested, Self::Stalled, Self::Recovering];
+
+    pub fn clock(self) -> Clock {
+        if self == Self::Congested { Clock::Congested } else { Clock::Common }
+    }
 }
 
 impl<J: Clone + Ord + Hash> Lane<J> {
@@ -139,7 +151,7 @@ impl<J: Clone + Ord + Hash> Lane<J> {
             is_paused: true,
             has_overflowed: false,
             held_back: 0,
-            service: 0,
+            service: [0; 2],
             time_per_write: Duration::ZERO,
             jobs: HashMap::new(),
             waiting: BTreeMap::new(),
@@ -203,9 +215,15 @@ impl<J: Clone + Ord + Hash> Lane<J> {
     }
 
     pub fn finish(&mut self, job: J, ending: Ending, now: Instant) {
-        let Some(Record { state: State::Running { again, is_overdue }, bytes, .. }) = self.jobs.remove(&job) else {
+        let Some(Record { state: State::Running { again, is_overdue, since }, bytes, .. }) = self.jobs.remove(&job)
+        else {
             return;
         };
+        if self.is_congested() {
+            // Those places are few, so a lane pays for how long it holds one.
+            let slow_writes = (now - since).as_millis() / SLOW_WRITE.as_millis();
+            self.charge(Clock::Congested, BYTES_PER_JOB * slow_writes as u64);
+        }
         self.running -= 1;
         self.running_bytes -= bytes as usize;
         self.overdue -= usize::from(is_overdue);
@@ -248,16 +266,21 @@ impl<J: Clone + Ord + Hash> Lane<J> {
     }
 
     pub(super) fn start(&mut self, now: Instant) -> Option<Started<J>> {
-        let factor = (self.backlog() / BURST).clamp(1, MAX_BURST_FACTOR) as u64;
+        let bytes = self.jobs.get(self.waiting.values().next()?)?.bytes;
+        self.charge(self.standing().clock(), BYTES_PER_JOB + u64::from(bytes));
         let (_, job) = self.waiting.pop_first()?;
         let record = self.jobs.get_mut(&job)?;
         let State::Waiting { since, .. } = record.state else { return None };
-        record.state = State::Running { again: None, is_overdue: false };
+        record.state = State::Running { again: None, is_overdue: false, since: now };
         self.running += 1;
         self.running_bytes += record.bytes as usize;
-        self.service += factor * (BYTES_PER_JOB + u64::from(record.bytes)) / u64::from(self.share.weight.max(1));
         let Record { urgency, failures, is_from_scan, .. } = *record;
         Some(Started { job, urgency, waited: now - since, failures, is_from_scan })
+    }
+
+    fn charge(&mut self, clock: Clock, cost: u64) {
+        let factor = (self.backlog() / BURST).clamp(1, MAX_BURST_FACTOR) as u64;
+        self.service[clock as usize] += factor * cost / u64::from(self.share.weight.max(1));
     }
 
     pub(super) fn alarm(&self, now: Instant) -> Option<Instant> {
@@ -265,13 +288,18 @@ impl<J: Clone + Ord + Hash> Lane<J> {
     }
 
     pub(super) fn standing(&self) -> Standing {
+        let has_urgent_job = self.waiting.keys().next().is_some_and(|(urgency, _)| *urgency == Urgency::Urgent);
         match self.running {
             0 if self.was_overdue => Standing::Recovering,
             _ if self.overdue > 0 || self.was_overdue => Standing::Stalled,
-            _ if self.backlog() >= BURST && self.time_per_write > SLOW_WRITE => Standing::Congested,
+            _ if self.is_congested() && !has_urgent_job => Standing::Congested,
             0 => Standing::Idle,
             _ => Standing::Busy,
         }
+    }
+
+    pub(super) fn is_congested(&self) -> bool {
+        self.backlog() >= BURST && self.time_per_write > SLOW_WRITE
     }
 
     fn backlog(&self) -> usize {

@@ -8,7 +8,7 @@ use super::lane::{Lane, Standing};
 pub struct Load {
     pub waiting: usize,
     pub running: usize,
-    /// Those of the running jobs whose lanes have this standing.
+    /// Those of the running jobs whose lanes are congested, and stalled.
     pub(super) congested: usize,
     pub(super) stalled: usize,
     pub(super) overdue: usize,
@@ -25,12 +25,13 @@ impl Load {
 
     /// Each sum, and what the lane has of it.
     fn parts<J: Clone + Ord + Hash>(&mut self, lane: &Lane<J>) -> [(&mut usize, usize); 5] {
-        let running_as = |standing| if lane.standing() == standing { lane.running() } else { 0 };
+        let is_stalled = lane.standing() == Standing::Stalled;
+        let running_if = |holds| if holds { lane.running() } else { 0 };
         [
             (&mut self.waiting, lane.waiting()),
             (&mut self.running, lane.running()),
-            (&mut self.congested, running_as(Standing::Congested)),
-            (&mut self.stalled, running_as(Standing::Stalled)),
+            (&mut self.congested, running_if(lane.is_congested() && !is_stalled)),
+            (&mut self.stalled, running_if(is_stalled)),
             (&mut self.overdue, lane.overdue),
         ]
     }

@@ -99,6 +99,24 @@ fn bursts_hold_back_while_their_writes_are_slow() {
 }
 
 #[test]
+fn a_far_slower_burst_takes_only_its_share_of_the_few_places_and_holds_up_nothing_urgent() {
+    const WRITE_TIMES: [Duration; 2] = [Duration::from_millis(1900), Duration::from_millis(200)];
+    let mut rig = Rig::new(32, &[(1, 8, 5000); 2]);
+    let (mut running, mut held, start) = (BTreeSet::new(), [Duration::ZERO; 2], rig.now);
+    while rig.now < start + Duration::from_secs(120) {
+        running.extend(rig.start_all().into_iter().map(|job| (rig.now + WRITE_TIMES[job.0 as usize], job)));
+        let (end, job) = running.pop_first().unwrap();
+        let took = WRITE_TIMES[job.0 as usize];
+        (rig.now, held[job.0 as usize]) = (end, held[job.0 as usize] + took);
+        rig.finish(job, Ending { time_per_write: Some(took), ..DONE });
+    }
+    assert!(held[1] > held[0] * 2 / 3, "{held:?}");
+    rig.start_all();
+    rig.push(1, 9999, Request { urgency: Urgency::Urgent, ..BULK });
+    assert_eq!(rig.start_all(), [(1, 9999)]);
+}
+
+#[test]
 fn urgent_jobs_go_first_and_a_waiting_job_can_become_one() {
     let mut rig = Rig::new(9, &[(1, 9, 0)]);
     for (job, urgency) in

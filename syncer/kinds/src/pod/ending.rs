@@ -45,6 +45,11 @@ pub async fn propagate(pair: &Pair<'_>, (original, pod): Pod<'_>, (copy, copied)
     let longest = pair.tenant.profile.policy.max_grace_period_seconds.into();
     match (grace(pod).map(|seconds| seconds.clamp(0, longest)), grace(copied)) {
         (Some(wanted), current) if current.is_none_or(|current| wanted < current) => {
+            // Each shorter period has the super cluster store the whole pod again.
+            if current.is_some() {
+                pair.tenant.check_budget()?;
+                pair.tenant.spend(copy.size);
+            }
             pair.tenant.super_cluster.delete(POD, copy, Deletion::after(wanted)).await?;
         }
         // At least a second, so that the pod is still there to be told how it ended.
