@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use crate::metrics::Metrics;
 use crate::outcome::{Next, Outcome, Problem};
 use crate::ownership::{self, NAMESPACE};
-use crate::queue::{Cause, LaneId, Request, Urgency};
+use crate::queue::{Cause, Lane, LaneId, Request, Urgency};
 use crate::slots::Slots;
 use crate::workers::{Job, Workers};
 
@@ -120,6 +120,10 @@ impl Context {
     /// Tells the queue how many objects wait outside it, so that it knows a burst when it sees one.
     pub fn note_held_back(&self, count: usize) {
         self.platform.workers.edit(self.held.lane, |lane, _| lane.held_back = count);
+    }
+
+    pub fn has_burst(&self) -> bool {
+        self.platform.workers.read(self.held.lane, Lane::has_burst).unwrap_or_default()
     }
 
     /// Fails while the tenant has written more than it may. Ask before a write that can wait.

@@ -69,6 +69,21 @@ async fn a_burst_waits_in_its_own_tenant_and_a_deletion_does_not() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_first_pods_of_a_burst_show_as_running_long_before_the_last_go_down() {
+    let rig = Rig::new();
+    // So many that each gets a worker only now and then.
+    let (_syncer, tenants) =
+        (rig.syncer("one").await, Vec::from_iter((0..20).map(|it| rig.add_tenant(&format!("t{it}")))));
+    pass(10).await;
+    for tenant in &tenants {
+        (0..100).for_each(|index| drop(tenant.create("pods", pod(&format!("p{index}"), 600))));
+    }
+    until("the first pod", || is_running(&tenants[0], "p0")).await;
+    let copies = rig.host.count("pods", &tenants[0].super_namespace("default"));
+    assert!(copies <= 4 * IN_FLIGHT, "{copies}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn edits_of_a_large_object_stay_within_the_budget_and_the_last_arrives() {
     let rig = Rig::new();
     let (_syncer, tenant) = (rig.syncer("one").await, rig.tenant("red").await);

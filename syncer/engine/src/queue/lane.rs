@@ -299,7 +299,11 @@ impl<J: Clone + Ord + Hash> Lane<J> {
     }
 
     pub(super) fn is_congested(&self) -> bool {
-        self.backlog() >= BURST && self.time_per_write > SLOW_WRITE
+        self.has_burst() && self.time_per_write > SLOW_WRITE
+    }
+
+    pub fn has_burst(&self) -> bool {
+        self.backlog() >= BURST
     }
 
     fn backlog(&self) -> usize {

@@ -30,7 +30,8 @@ fn size(tenant: &Context) -> usize {
 pub fn admit(tenant: &Context, pod: &Key) -> bool {
     let state = tenant.state::<Mutex<Window>>();
     let window = &mut *lock(&state);
-    if window.held.is_empty() && window.admitted.len() < size(tenant) {
+    // A burst has to wait here and not in the lane, where the status of its first pods would be behind all the others.
+    if window.held.is_empty() && window.admitted.len() < size(tenant) && !tenant.has_burst() {
         window.admitted.entry(pod.clone()).or_default();
     }
     let is_admitted = window.admitted.contains_key(pod);
