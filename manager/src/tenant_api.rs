@@ -33,7 +33,9 @@ where
 
 async fn connect(kubeconfig: &str) -> anyhow::Result<Client> {
     let kubeconfig = Kubeconfig::from_yaml(kubeconfig)?;
-    let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    // Some clusters give every pod an HTTPS_PROXY. The syncer and tenants' pods go straight there, so this must too.
+    config.proxy_url = None;
     Ok(ClientBuilder::try_from(config)?.with_layer(&MapResponseLayer::new(limit)).build())
 }
 

@@ -1,6 +1,8 @@
 //! kubectl-vc, on a tenant that exists.
 
 use std::fs;
+use std::io::Read;
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
@@ -212,4 +214,18 @@ fn mistakes_are_named() {
         assert_contains(&vc(arguments).fails(), words);
     }
     assert_eq!(vc(&["delete", "absent", "--ignore-not-found"]).succeeds(), "");
+}
+
+#[test]
+fn proxy_settings_are_followed_as_kubectl_follows_them() {
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", proxy.local_addr().unwrap());
+    vc(&["list"]).env("HTTPS_PROXY", &url).env("NO_PROXY", "*").succeeds();
+
+    let _list = vc(&["list"]).env("HTTPS_PROXY", &url).env_remove("NO_PROXY").env_remove("no_proxy").background();
+    proxy.set_nonblocking(true).unwrap();
+    let (mut connection, _) = eventually("a connection to the proxy", || proxy.accept());
+    let mut start = [0; 7];
+    connection.read_exact(&mut start).unwrap();
+    assert_eq!(&start, b"CONNECT");
 }
