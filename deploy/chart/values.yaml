@@ -95,13 +95,13 @@ syncer:
     # Of the classes labelled tenancy.x-k8s.io/super.public=true.
     priorityClasses: ["*"]
     storageClasses: ["*"]
-    # The taint keys that pods may tolerate.
+    # The taint keys that pods may tolerate. Other tolerations have no effect.
     tolerations: [node.kubernetes.io/not-ready, node.kubernetes.io/unreachable]
     # The node labels that pods may select by.
     nodeSelectorKeys: ["*"]
     # Added to every pod.
     nodeSelector: {}
-    # The labels of nodes that are always visible, and open to DaemonSets and nodeName. Empty: no pool.
+    # The labels of nodes that are always visible, and open to DaemonSets and any toleration. Empty: no pool.
     nodePool: {}
     nodePorts: false
     loadBalancers: false

@@ -7,6 +7,8 @@ pub const DOMAIN: &str = "tenancy.x-k8s.io";
 pub const CLUSTER: &str = "tenancy.x-k8s.io/cluster";
 /// Annotation: the namespace in the tenant.
 pub const NAMESPACE: &str = "tenancy.x-k8s.io/namespace";
+/// Annotation: the name of the original, on a copy whose own name had to be shorter.
+pub const NAME: &str = "tenancy.x-k8s.io/name";
 /// Annotation: the UID of the object that this one copies.
 pub const UID: &str = "tenancy.x-k8s.io/uid";
 /// Annotation: the tenant object's owner references, as JSON.

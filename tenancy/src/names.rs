@@ -8,6 +8,9 @@ use ring::digest::{SHA256, digest};
 pub const MAX_NAMESPACE: usize = 63;
 const KEY_HASH_DIGITS: usize = 6;
 const TRUNCATION_HASH_DIGITS: usize = 5;
+const POD_HASH_DIGITS: usize = 16;
+/// A kubelet keeps a pod's logs in a folder `NAMESPACE_NAME_UID`, and a folder's name has at most 255 bytes.
+const MAX_NAMESPACE_AND_POD: usize = 255 - 38;
 
 /// The cluster key, which is also the name of the root namespace. It is never truncated, so it may be too long.
 pub fn cluster_key(vc_namespace: &str, vc_name: &str, vc_uid: &str) -> String {
@@ -17,6 +20,16 @@ pub fn cluster_key(vc_namespace: &str, vc_name: &str, vc_uid: &str) -> String {
 /// The super namespace that holds the copies from `namespace` of the tenant with this cluster key.
 pub fn super_namespace(cluster_key: &str, namespace: &str) -> String {
     shorten(format!("{cluster_key}-{namespace}"), MAX_NAMESPACE)
+}
+
+/// The name of a pod's copy. It is the pod's own, unless a kubelet could not run that in this super namespace.
+pub fn super_pod_name(super_namespace: &str, name: &str) -> String {
+    let limit = MAX_NAMESPACE_AND_POD.saturating_sub(super_namespace.len());
+    if name.len() <= limit {
+        return name.to_owned();
+    }
+    let kept = name[..name.floor_char_boundary(limit.saturating_sub(POD_HASH_DIGITS + 1))].trim_end_matches('.');
+    format!("{kept}-{}", short_hash(name, POD_HASH_DIGITS))
 }
 
 /// `name` if it fits into `limit` bytes, or else its start and a hash of the whole.
@@ -77,6 +90,16 @@ mod tests {
     fn two_namespaces_can_collide() {
         let canary = |n| super_namespace(KEY, &format!("payments-production-eu-west-1-canary-{n}"));
         assert_eq!(canary(1), canary(163));
+    }
+
+    #[test]
+    fn every_pods_copy_has_a_valid_name_that_a_kubelet_can_run() {
+        for (namespace, length) in (1..=MAX_NAMESPACE).flat_map(|it| [(it, 1), (it, 76), (it, 100), (it, 126)]) {
+            let name = format!("{}a", "a.".repeat(length));
+            let copy = super_pod_name(&"n".repeat(namespace), &name);
+            assert!(is_dns_subdomain(&copy) && namespace + copy.len() + 38 <= 255, "{copy}");
+            assert_eq!(copy == name, namespace + name.len() + 38 <= 255);
+        }
     }
 
     #[test]

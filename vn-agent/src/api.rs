@@ -19,10 +19,11 @@ pub async fn answer(
     tenant: &Arc<Tenant>,
     still_pinned: bool,
     request: Request<Incoming>,
+    long_query: Option<String>,
 ) -> Response<Body> {
     let version = request.version();
     let answer = if still_pinned {
-        route(agent, tenant, request).await
+        route(agent, tenant, request, long_query).await
     } else {
         Err(Refusal::new(StatusCode::UNAUTHORIZED, "this client certificate is no longer accepted"))
     };
@@ -46,8 +47,10 @@ async fn route(
     agent: &Arc<Agent>,
     tenant: &Arc<Tenant>,
     request: Request<Incoming>,
+    long_query: Option<String>,
 ) -> Result<Response<Body>, Refusal> {
-    match Route::parse(request.method(), request.uri().path(), request.uri().query().unwrap_or_default())? {
+    let query = long_query.as_deref().or(request.uri().query()).unwrap_or_default();
+    match Route::parse(request.method(), request.uri().path(), query)? {
         Route::Health => Ok(whole(PLAIN_TEXT, "ok")),
         Route::Report(report) => reports::serve(agent, tenant, report).await,
         Route::Pod(wanted) => {

@@ -10,7 +10,7 @@ use vn_agent_protocol::route::{Action, PodRequest};
 use crate::end::End;
 use crate::tenant::Tenant;
 
-/// A command can be 64 KiB long, and a session keeps its record in memory.
+/// A command can be 1 MiB long, and a session keeps its record in memory.
 const MAX_COMMAND: usize = 4096;
 
 /// A session's place within its tenant's limits. Dropping it writes the record.

@@ -12,12 +12,12 @@ use tokio::time::timeout;
 use vc_tenancy::Pin;
 
 use crate::agent::Agent;
-use crate::api;
 use crate::strangers::Stranger;
 use crate::tenant::Tenant;
 use crate::tls::{ClientSide, HTTP2, TlsStream};
+use crate::{api, long_url};
 
-/// Room for the longest URL, of 64 KiB, and the headers.
+/// Room for the longest URL that hyper reads, of 64 KiB, and the headers.
 const MAX_HEAD: u32 = 80 * 1024;
 /// What an HTTP/2 stream may have waiting for a slow reader.
 const MAX_UNSENT: usize = 64 * 1024;
@@ -54,32 +54,39 @@ async fn greet(agent: &Agent, socket: TcpStream) -> io::Result<(TlsStream<Client
 
 async fn speak_http(
     agent: &Arc<Agent>,
-    stream: TlsStream<ClientSide>,
+    mut stream: TlsStream<ClientSide>,
     pin: Pin,
     tenant: &Arc<Tenant>,
-) -> hyper::Result<()> {
-    let caller = (agent.clone(), tenant.clone());
+) -> anyhow::Result<()> {
+    let is_http2 = stream.state().alpn_protocol() == Some(HTTP2);
+    // Commands come over HTTP/1.1, with a connection for each.
+    let mut long_query = None;
+    if !is_http2 {
+        long_query =
+            timeout(agent.options.handshake_timeout, long_url::take_query(&mut stream, &tenant.long_urls)).await??;
+    }
+    let caller = (agent.clone(), tenant.clone(), long_query.as_mut().map(|query| std::mem::take(&mut query.text)));
     let service = service_fn(move |request| {
-        let (agent, tenant) = caller.clone();
+        let (agent, tenant, query) = caller.clone();
         // A connection can outlive its certificate's pin.
         let still_pinned = agent.directory.identify(&pin).is_some_and(|holder| Arc::ptr_eq(&holder, &tenant));
-        Box::pin(async move { Ok::<_, Infallible>(api::answer(&agent, &tenant, still_pinned, request).await) })
+        Box::pin(async move { Ok::<_, Infallible>(api::answer(&agent, &tenant, still_pinned, request, query).await) })
     });
-    if stream.state().alpn_protocol() != Some(HTTP2) {
+    if !is_http2 {
         let mut http = http1::Builder::new();
         // Without it hyper would copy a body, and the copy would count towards no limit.
         http.writev(true);
         http.timer(TokioTimer::new())
             .header_read_timeout(agent.options.handshake_timeout)
             .max_buf_size(MAX_HEAD as usize);
-        return http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+        return Ok(http.serve_connection(TokioIo::new(stream), service).with_upgrades().await?);
     }
     let mut http = http2::Builder::new(TokioExecutor::new());
     http.max_header_list_size(MAX_HEAD).max_send_buf_size(MAX_UNSENT);
     let mut connection = Box::pin(http.serve_connection(TokioIo::new(stream), service));
     if let Some(ended) = agent.draining.run_until_cancelled(&mut connection).await {
-        return ended;
+        return Ok(ended?);
     }
     connection.as_mut().graceful_shutdown();
-    connection.await
+    Ok(connection.await?)
 }

@@ -69,6 +69,7 @@ impl Pod {
         let annotation = |key| metadata.annotations.as_ref()?.get(key).cloned();
         let names = PodNames {
             name: metadata.name.clone()?,
+            long_name: annotation(keys::NAME),
             tenant_namespace: annotation(keys::NAMESPACE)?,
             tenant_uid: annotation(keys::UID)?,
             super_namespace: metadata.namespace.clone()?,
@@ -90,9 +91,13 @@ impl State {
     /// Whatever is not the tenant's looks the same as what does not exist.
     fn resolve(&self, tenant: &Tenant, request: &PodRequest) -> Result<Arc<PodNames>, Refusal> {
         let PodRequest { namespace, pod, uid, action } = request;
-        let found = self.pods.get(&(names::super_namespace(&tenant.cluster_key, namespace), pod.clone()));
+        let super_namespace = names::super_namespace(&tenant.cluster_key, namespace);
+        let super_name = names::super_pod_name(&super_namespace, pod);
+        let found = self.pods.get(&(super_namespace, super_name));
         let names = found.filter(|found| self.owns(tenant, found)).map(|found| &found.names).filter(|names| {
-            names.tenant_namespace == *namespace && uid.as_ref().is_none_or(|uid| *uid == names.tenant_uid)
+            names.tenant_namespace == *namespace
+                && names.long_name.as_ref().unwrap_or(&names.name) == pod
+                && uid.as_ref().is_none_or(|uid| *uid == names.tenant_uid)
         });
         let missing = match (names, action.container()) {
             (None, _) => format!("pod {namespace}/{pod} does not exist on this node"),

@@ -14,6 +14,7 @@ mod guest;
 mod kernel;
 mod listener;
 mod logs;
+mod long_url;
 mod metrics;
 mod options;
 mod reports;

@@ -22,6 +22,8 @@ const SPARE_CONNECTIONS: usize = 1024;
 const INTERACTIVE_BYTES: u64 = 8 * MIB;
 /// Reports that are being made or sent. Each may be megabytes long.
 const MAX_REPORTS: u32 = 16;
+/// Requests with a URL of up to 1 MiB that are being read or answered. Others wait.
+const MAX_LONG_URLS: usize = 4;
 /// Memory for the incomplete messages of all of a tenant's sessions.
 const MAX_HELD: usize = 64 << 20;
 
@@ -37,6 +39,7 @@ pub struct Tenant {
     /// Held while a report is filtered, so that a tenant takes one thread at most.
     pub filtering: Arc<Mutex<()>>,
     pub connections: Semaphore,
+    pub long_urls: Semaphore,
     pub interactive_bytes: Bucket,
     pub recorded_bytes: Bucket,
     expired: CancellationToken,
@@ -59,6 +62,7 @@ impl Tenant {
             cut_off: expired.child_token(),
             filtering: Arc::default(),
             connections: Semaphore::new(limits.max_sessions as usize + SPARE_CONNECTIONS),
+            long_urls: Semaphore::new(MAX_LONG_URLS),
             interactive_bytes: Bucket::new(INTERACTIVE_BYTES, Duration::from_millis(50)),
             recorded_bytes: Bucket::new(
                 u64::from(limits.max_recording_mib_per_hour) * MIB / 3600,

@@ -27,6 +27,7 @@ use vn_agent_protocol::Refusal;
 use vn_agent_protocol::names::PodNames;
 use vn_agent_protocol::route::{Dialect, PodRequest, Report};
 
+use crate::long_url;
 use crate::options::{Kubelet, Options, UpstreamKind};
 use crate::tls::{PinsOrAuthorities, TlsStream, UpstreamSide};
 
@@ -94,30 +95,30 @@ impl Upstream {
         names: &PodNames,
         headers: HeaderMap,
     ) -> Result<Response<Incoming>, Refusal> {
+        let wanted = PodRequest { pod: names.name.clone(), ..wanted.clone() };
         let target = format!("{}{}", self.prefix, wanted.upstream_target(self.dialect, &names.super_namespace));
         let mut request = Request::new(Empty::new());
-        let too_long = |_| Refusal::new(StatusCode::URI_TOO_LONG, "the command is over the limit of 64 KiB");
-        (*request.method_mut(), *request.uri_mut()) = (method, target.try_into().map_err(too_long)?);
-        *request.headers_mut() = headers;
-        self.send(request).await.map_err(unreachable)
+        (*request.method_mut(), *request.headers_mut()) = (method, headers);
+        self.send(request, &target).await.map_err(unreachable)
     }
 
     pub async fn scrape(&self, report: Report) -> Result<Bytes, Refusal> {
         let scrape = async {
             let target = format!("{}{}{}", self.prefix, self.kubelet_root, report.path());
-            let response = self.send(Request::get(target).body(Empty::new())?).await?;
+            let response = self.send(Request::new(Empty::new()), &target).await?;
             ensure!(response.status() == StatusCode::OK, "{} gave {}", report.path(), response.status());
             collect(response, MAX_REPORT).await
         };
         timeout(ANSWER_TIMEOUT, scrape).await.map_err(unreachable)?.map_err(unreachable)
     }
 
-    async fn send(&self, mut request: Request<Empty<Bytes>>) -> anyhow::Result<Response<Incoming>> {
+    async fn send(&self, mut request: Request<Empty<Bytes>>, target: &str) -> anyhow::Result<Response<Incoming>> {
         request.headers_mut().insert(HOST, self.authority.parse()?);
         if let Some(credentials) = &self.credentials {
             request = authorize(credentials, request).await.map_err(|error| anyhow!(error))?.into_body();
         }
-        let stream = timeout(CONNECT_TIMEOUT, self.connect()).await.context("no TLS connection")??;
+        let mut stream = timeout(CONNECT_TIMEOUT, self.connect()).await.context("no TLS connection")??;
+        long_url::set_target(&mut request, target, &mut stream).await?;
         let (mut sender, connection) =
             http1::Builder::new().max_buf_size(READ_AHEAD).handshake(TokioIo::new(stream)).await?;
         // It ends when the response does, or is dropped. Its errors show there.

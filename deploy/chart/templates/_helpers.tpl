@@ -40,6 +40,11 @@ readinessProbe:
   failureThreshold: 5
 {{- end }}
 
+{{/* A nodeSelector that also keeps a pod off Windows nodes. */}}
+{{- define "vc.onLinux" -}}
+{{ merge (dict "kubernetes.io/os" "linux") (. | default dict) | toJson }}
+{{- end }}
+
 {{- define "vc.logFlags" -}}
 - --log-level={{ .Values.log.level }}
 - --log-format={{ .Values.log.format }}

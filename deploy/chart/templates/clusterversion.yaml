@@ -16,9 +16,7 @@ affinity:
 enableServiceLinks: false
 terminationGracePeriodSeconds: 15
 securityContext: {fsGroup: 65532, fsGroupChangePolicy: OnRootMismatch}
-{{- with (first .).nodeSelector }}
-nodeSelector: {{ toJson . }}
-{{- end }}
+nodeSelector: {{ include "vc.onLinux" (first .).nodeSelector }}
 {{- with (first .).tolerations }}
 tolerations: {{ toJson . }}
 {{- end }}
@@ -156,7 +154,8 @@ spec:
                 image: {{ .apiServer.image | quote }}
                 command: [kube-apiserver]
                 args:
-                  - --advertise-address=$(POD_IP)
+                  # An address that its certificate names. The manager fills it in.
+                  - --advertise-address=$(VC_SERVICE_IP)
                   - --tls-cert-file=/pki/serving/tls.crt
                   - --tls-private-key-file=/pki/serving/tls.key
                   - --client-ca-file=/pki/serving/ca.crt
@@ -188,6 +187,7 @@ spec:
                   - {{ quote . }}
                   {{- end }}
                 env:
+                  # For extraArgs.
                   - name: POD_IP
                     valueFrom: {fieldRef: {fieldPath: status.podIP}}
                   - {name: GOGC, value: {{ quote .goGC }}}

@@ -151,9 +151,7 @@ spec:
         {{- include "vc.selector" "vc-manager" | nindent 8 }}
     spec:
       serviceAccountName: vc-manager
-      {{- with .Values.manager.nodeSelector }}
-      nodeSelector: {{ toJson . }}
-      {{- end }}
+      nodeSelector: {{ include "vc.onLinux" .Values.manager.nodeSelector }}
       {{- with .Values.manager.tolerations }}
       tolerations: {{ toJson . }}
       {{- end }}

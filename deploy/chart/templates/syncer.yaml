@@ -21,6 +21,7 @@ rules:
     verbs: {{ $all }}
   - {apiGroups: [""], resources: [pods/status, pods/resize, pods/ephemeralcontainers], verbs: [update]}
   - {apiGroups: [""], resources: [nodes, persistentvolumes, events], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [endpoints], verbs: [get, delete]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: {{ $all }}}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: {{ $all }}}
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list]}
@@ -97,7 +98,7 @@ spec:
         checksum/settings: {{ toJson $settings | sha256sum }}
     spec:
       serviceAccountName: vc-syncer
-      nodeSelector: {{ toJson $syncer.nodeSelector }}
+      nodeSelector: {{ include "vc.onLinux" $syncer.nodeSelector }}
       tolerations: {{ toJson $syncer.tolerations }}
       topologySpreadConstraints:
         - maxSkew: 1

@@ -38,7 +38,7 @@ spec:
     spec:
       serviceAccountName: kata-routes-uninstall
       restartPolicy: Never
-      nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") (.Values.manager.nodeSelector | default dict) | toJson }}
+      nodeSelector: {{ include "vc.onLinux" .Values.manager.nodeSelector }}
       tolerations: {{ toJson .Values.manager.tolerations }}
       containers:
         - name: uninstall

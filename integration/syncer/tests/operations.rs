@@ -94,10 +94,15 @@ fn nodes_are_shown_while_they_run_the_tenants_pods_or_are_in_its_pool() {
     site.ready("placed");
     site.await_field("daemonset/agent", ".status['desiredNumberScheduled', 'numberReady']", "1 1");
     assert_eq!(site.real().field("pods", ".items[*].spec.nodeName"), [other.name; 2].join(" "));
-    assert_contains(&site.try_apply(pod("astray", IDLE, json!({"spec": {"nodeName": dns_node}}))).unwrap_err(), "pool");
     site.kubectl(&["delete", "daemonset/agent", "pod/placed"]);
+
+    // One that tolerates every taint also runs where the tenant's other pods do, and keeps no node in view by itself.
+    let tolerant = json!({"spec": {"tolerations": [{"operator": "Exists"}]}});
+    site.apply(workload("DaemonSet", "everywhere", template("everywhere", IDLE, tolerant), json!({})));
+    site.await_field("daemonset/everywhere", ".status['desiredNumberScheduled', 'numberReady']", "2 2");
     drop(pool);
     site.await_gone(&node);
+    site.kubectl(&["delete", "daemonset/everywhere"]);
 
     // A stand-in for a machine: a Node without a kubelet.
     let machine = Temporary::new(

@@ -28,6 +28,13 @@ session.run_forever(timeout=120)
 outcome = (session.subprotocol, session.read_stdout(), session.returncode)
 assert outcome == ("v4.channel.k8s.io", "got hello\n", 4), outcome
 
+# The goodbye often comes in one TLS record with the status, where this client does not see it until more arrives.
+for _ in range(100):
+    session = start("echo hi; exit 3", _headers={"sec-websocket-protocol": "v4.channel.k8s.io"})
+    session.run_forever(timeout=25)
+    outcome = (session.is_open(), session.read_stdout(), session.returncode)
+    assert outcome == (False, "hi\n", 3), outcome
+
 socket = portforward(api.connect_get_namespaced_pod_portforward, *pod, ports="8080").socket(8080)
 socket.settimeout(120)
 socket.sendall(b"GET / HTTP/1.0\r\n\r\n")

@@ -25,6 +25,8 @@ const HASH_DIGITS: usize = 16;
 const IN_CLUSTER_PORT: u16 = 443;
 /// Where the apiserver finds what it needs to talk to vn-agent.
 const MOUNTS: &str = "/etc/virtualcluster";
+/// In an apiserver's arguments, this stands for the ClusterIP of its Service.
+const SERVICE_IP: &str = "$(VC_SERVICE_IP)";
 
 /// The ClusterIPs of a control plane's Services.
 #[derive(Clone, Copy, Debug)]
@@ -127,6 +129,9 @@ impl Template {
                     "service-account-issuer",
                     &format!("https://kubernetes.default.svc.{}", tenant.domain),
                 );
+                for argument in &mut main.args {
+                    *argument = argument.replace(SERVICE_IP, &addresses.api_server.to_string());
+                }
                 main.force_flag("service-cluster-ip-range", &tenant.service_range.to_string());
                 main.force_flag("kubelet-preferred-address-types", "InternalIP");
                 // A subPath is never updated. An apiserver that sees its client certificate change drops the request

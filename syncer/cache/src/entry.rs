@@ -30,6 +30,8 @@ pub struct Entry {
     pub deleting: bool,
     /// The UID of the object that this one copies.
     pub origin: Option<Box<str>>,
+    /// That object's name, if this one's is shortened.
+    pub origin_name: Option<Box<str>>,
     pub tags: Box<[Tag]>,
     /// The size of the object without its status, which is what counts against the quota.
     pub size: usize,
@@ -39,10 +41,12 @@ pub struct Entry {
     checked_against: AtomicU64,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Origin {
     #[serde(rename = "tenancy.x-k8s.io/uid")]
     uid: Option<Box<str>>,
+    #[serde(rename = "tenancy.x-k8s.io/name")]
+    name: Option<Box<str>>,
 }
 
 impl Entry {
@@ -66,12 +70,14 @@ impl Entry {
         // List items lack these two, and equal objects have to look equal.
         kept.retain(|name, _| !matches!(*name, "apiVersion" | "kind"));
         let json = compact(kind.keep, side, &kept)?;
+        let origin: Origin = field(&metadata, "annotations").unwrap_or_default();
         Ok(Self {
             key: Key::new(&namespace, &name),
             uid: text("uid").into(),
             version: version.ok_or_else(|| ApiError::Garbled("a resourceVersion is not a number".into()))?,
             deleting: metadata.contains_key("deletionTimestamp"),
-            origin: field::<Origin>(&metadata, "annotations").and_then(|origin| origin.uid),
+            origin: origin.uid,
+            origin_name: origin.name,
             tags: (kind.tags)(side, &namespace, &kept).into(),
             size: kept.iter().filter(|(name, _)| **name != "status").map(|(_, raw)| raw.get().len()).sum(),
             compressed: lz4_flex::block::compress(&json).as_slice().into(),
@@ -89,6 +95,7 @@ impl Entry {
             version,
             deleting: false,
             origin: None,
+            origin_name: None,
             tags: tags.into(),
             size: 0,
             compressed: Box::default(),
@@ -100,6 +107,11 @@ impl Entry {
 
     fn json(&self) -> Vec<u8> {
         lz4_flex::block::decompress(&self.compressed, self.json_length).unwrap_or_default()
+    }
+
+    /// The tenant's name for this object of the super cluster; `None` for one with a reserved name.
+    pub fn original_name(&self, kind: Kind) -> Option<&str> {
+        self.origin_name.as_deref().or_else(|| kind.reserved.original_name(self.key.name()))
     }
 
     pub fn value(&self) -> Value {

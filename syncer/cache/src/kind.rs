@@ -40,13 +40,22 @@ pub struct Definition {
     pub part: &'static str,
     pub keep: Keep,
     pub reserved: Reserved,
+    /// For a kind whose names have less room in the super cluster: the copy's name in the given namespace.
+    pub fit_name: Option<fn(&str, &str) -> String>,
     /// The tags of an object in the given namespace.
     pub tags: fn(Side, &str, &Fields<'_>) -> Vec<Tag>,
 }
 
 impl Definition {
     pub const fn of(resource: Resource) -> Self {
-        Self { resource, part: "", keep: Keep::Whole, reserved: Reserved::NONE, tags: |_, _, _| Vec::new() }
+        Self {
+            resource,
+            part: "",
+            keep: Keep::Whole,
+            reserved: Reserved::NONE,
+            fit_name: None,
+            tags: |_, _, _| Vec::new(),
+        }
     }
 }
 

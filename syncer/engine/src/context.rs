@@ -137,7 +137,15 @@ impl Context {
         if kind == NAMESPACE {
             return Key::global(&self.profile.super_namespace(key.name()));
         }
-        Key::new(&self.profile.super_namespace(key.namespace()), &kind.reserved.copy_name(key.name()))
+        let namespace = self.profile.super_namespace(key.namespace());
+        let whole = Key::new(&namespace, &kind.reserved.copy_name(key.name()));
+        match kind.fit_name.map(|fit| fit(&namespace, whole.name())) {
+            // Earlier releases made copies under any name.
+            Some(name) if name != whole.name() && self.super_cluster.cached(kind, &whole).is_none() => {
+                Key::new(&namespace, &name)
+            }
+            _ => whole,
+        }
     }
 
     pub fn copy_of(&self, kind: Kind, key: &Key) -> Option<Arc<Entry>> {
@@ -149,6 +157,10 @@ impl Context {
         let found = self.super_cluster.cached(kind, target)?;
         if kind == NAMESPACE {
             return self.owns(&found, key.name()).then_some(found);
+        }
+        // One object's shortened name can be another's whole one.
+        if kind.fit_name.is_some() && found.original_name(kind) != Some(key.name()) {
+            return None;
         }
         let namespace = self.super_cluster.cached(NAMESPACE, &Key::global(target.namespace()))?;
         self.owns(&namespace, key.namespace()).then_some(found)

@@ -23,6 +23,7 @@ pub enum Flow {
 }
 
 pub type Reconcile<C> = for<'a> fn(&'a C, Kind, &'a Key) -> BoxFuture<'a, Outcome>;
+pub type CheckEdit<C> = fn(&C, &Value, &Value) -> Result<(), Refusal>;
 
 pub struct Handler<C, P> {
     pub kind: Kind,
@@ -40,6 +41,10 @@ pub struct Handler<C, P> {
     pub is_urgent: fn(&Change) -> bool,
     /// What the operator's policy says to a tenant's object. The webhook asks this too.
     pub check: fn(&C, &Value) -> Result<(), Refusal>,
+    /// For a kind whose edits the webhook judges by what they change: the same, given the object before and after.
+    pub check_edit: Option<CheckEdit<C>>,
+    /// What of a tenant's object is accepted, but has no effect. The webhook passes these on.
+    pub warnings: fn(&C, &Value) -> Vec<String>,
     /// What a tenant's object counts against the quota, beside its size.
     pub usage: fn(&Value) -> Usage,
     /// The same for a copy that is there already, if that differs.
@@ -77,6 +82,8 @@ impl<C, P> Handler<C, P> {
             urgency: Urgency::Bulk,
             is_urgent: |_| false,
             check: |_, _| Ok(()),
+            check_edit: None,
+            warnings: |_, _| Vec::new(),
             usage: |_| Usage::default(),
             usage_of_copy: None,
             adopts: |_, _| false,

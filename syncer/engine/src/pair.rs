@@ -12,6 +12,7 @@ use syncer_translate::policy::quota::Usage;
 use crate::context::{Context, Handler};
 use crate::outcome::Problem;
 use crate::ownership::NAMESPACE;
+use crate::warning::warn_once;
 
 pub struct Pair<'a> {
     pub tenant: &'a Context,
@@ -105,6 +106,14 @@ impl<'a> Pair<'a> {
     /// Gives back its share of the quota.
     pub fn release(&self) {
         self.tenant.ledger().release(&(self.kind, self.key.clone()));
+    }
+
+    /// Tells the tenant what of its object has no effect.
+    pub async fn pass_on_warnings(&self, original: &Value) {
+        let warnings = (self.handler.warnings)(self.tenant, original);
+        if !warnings.is_empty() {
+            Box::pin(warn_once(self.tenant, self.kind, self.key, "NoEffect", &warnings.join("; "))).await;
+        }
     }
 
     /// The start of a copy: its metadata.

@@ -28,7 +28,7 @@ pub fn super_changed(platform: &Platform, change: &Change) {
         }
         Flow::Down => {
             let Some((tenant, namespace)) = platform.tenant_of(entry.key.namespace()) else { return };
-            match change.kind.reserved.original_name(entry.key.name()) {
+            match entry.original_name(change.kind) {
                 Some(name) => notify(&kinds, &tenant, Key::new(&namespace, name), change),
                 // Objects with reserved names are part of what makes a namespace.
                 None => tenant.enqueue(NAMESPACE, Key::global(&namespace)),

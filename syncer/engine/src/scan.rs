@@ -116,7 +116,7 @@ fn pairs(tenant: &Context, kind: Kind) -> BTreeMap<Key, Sides> {
             continue;
         }
         for copy in tenant.super_cluster.in_namespace(kind, &super_namespace) {
-            if let Some(key) = kind.reserved.original_name(copy.key.name()).map(|name| Key::new(&namespace, name)) {
+            if let Some(key) = copy.original_name(kind).map(|name| Key::new(&namespace, name)) {
                 pairs.entry(key).or_default().in_super = Some(copy);
             }
         }

@@ -20,12 +20,27 @@ const REPEAT_SECONDS: i64 = 30;
 
 /// Puts a Warning event on the tenant's object, if that exists.
 pub async fn warn_as(tenant: &Context, kind: Kind, key: &Key, reason: &str, cause: &str) {
-    if let Err(error) = record(tenant, kind, key, reason, cause).await {
+    warn(tenant, kind, key, reason, cause, true).await;
+}
+
+/// The same for what stays true, and so is no news when it is seen again.
+pub async fn warn_once(tenant: &Context, kind: Kind, key: &Key, reason: &str, cause: &str) {
+    warn(tenant, kind, key, reason, cause, false).await;
+}
+
+async fn warn(tenant: &Context, kind: Kind, key: &Key, reason: &str, cause: &str, counts_repeats: bool) {
+    if let Err(error) = record(tenant, kind, key, (reason, cause), counts_repeats).await {
         tracing::debug!(tenant = %tenant.profile, %key, %error, "can't record a warning");
     }
 }
 
-async fn record(tenant: &Context, kind: Kind, key: &Key, reason: &str, cause: &str) -> Result<(), ApiError> {
+async fn record(
+    tenant: &Context,
+    kind: Kind,
+    key: &Key,
+    (reason, cause): (&str, &str),
+    counts_repeats: bool,
+) -> Result<(), ApiError> {
     let Some(object) = tenant.cluster.cached(kind, key) else { return Ok(()) };
     let mut message =
         tenant.profile.in_tenant_names(cause, if kind == NAMESPACE { key.name() } else { key.namespace() });
@@ -35,7 +50,7 @@ async fn record(tenant: &Context, kind: Kind, key: &Key, reason: &str, cause: &s
     let (api, events, now) = (&tenant.cluster.api, &EVENTS, timestamp(clock::now()));
 
     if let Some(mut event) = api.get(events, &place).await? {
-        if seconds_since(&event["lastTimestamp"]).is_none_or(|age| age >= REPEAT_SECONDS) {
+        if counts_repeats && seconds_since(&event["lastTimestamp"]).is_none_or(|age| age >= REPEAT_SECONDS) {
             event.set("count", event["count"].as_i64().unwrap_or(1).saturating_add(1));
             event.set("lastTimestamp", now);
             api.update(events, &event).await?;

@@ -14,7 +14,7 @@ use syncer_translate::pod::references::{self, Referent};
 use syncer_translate::policy::survey;
 use syncer_translate::reserved::Reserved;
 use syncer_translate::{Key, node};
-use vc_tenancy::keys;
+use vc_tenancy::{keys, names};
 
 pub static API_SERVER_SERVICE: LazyLock<Key> = LazyLock::new(|| Key::new("default", "kubernetes"));
 pub static DNS_SERVICE: LazyLock<Key> = LazyLock::new(|| Key::new("kube-system", "kube-dns"));
@@ -39,7 +39,8 @@ pub static VOLUME: Kind =
     Kind(&Definition { tags: volume_tags, ..plain("v1", "PersistentVolume", "persistentvolumes") });
 pub static NODE: Kind =
     Kind(&Definition { keep: Keep::Trimmed(trim_node), tags: node_tags, ..plain("v1", "Node", "nodes") });
-pub static POD: Kind = Kind(&Definition { tags: pod_tags, ..Definition::of(PODS) });
+pub static POD: Kind =
+    Kind(&Definition { tags: pod_tags, fit_name: Some(names::super_pod_name), ..Definition::of(PODS) });
 pub static INGRESS: Kind = Kind(&Definition { tags: ingress_tags, ..plain(NETWORKING, "Ingress", "ingresses") });
 pub static ENDPOINT_SLICE: Kind =
     Kind(&Definition { tags: slice_tags, ..plain("discovery.k8s.io/v1", "EndpointSlice", "endpointslices") });
@@ -65,8 +66,9 @@ pub static OTHER_POD: Kind = Kind(&Definition {
 
 /// A Secret that a tenant's object needs in the super cluster.
 pub static USES_SECRET: Index = Index::new("uses-secret");
-/// A pod's node and, for a copy, its cluster key.
+/// A pod's node and, for a copy, its cluster key. A DaemonSet's pod, which only follows the others, has [`DAEMON`] instead.
 pub static ON_NODE: Index = Index::new("on-node");
+const DAEMON: &str = "_daemon";
 /// One that a node or a running pod has, or that a hand-written endpoint names.
 pub static ADDRESS: Index = Index { name: "address", is_always_kept: true };
 /// A node's range for pods, or a range of a policy that may hold the addresses of pods.
@@ -132,9 +134,25 @@ fn pod_tags(side: Side, namespace: &str, pod: &Fields<'_>) -> Vec<Tag> {
         let secrets = used.filter(|(referent, _)| *referent == Referent::Secret);
         tags.extend(secrets.map(|(_, name)| USES_SECRET.key(Key::new(namespace, &name))));
     }
+    if is_daemon(side, pod) {
+        cluster_key = DAEMON.to_owned();
+    }
     let node = Some(facts(pod, "spec").node_name).filter(|node| !node.is_empty());
     tags.extend(node.map(|node| ON_NODE.key(Key::new(&node, &cluster_key))));
     tags
+}
+
+fn is_daemon(side: Side, pod: &Fields<'_>) -> bool {
+    // A look at the text spares most pods the rest.
+    if !pod.get("metadata").is_some_and(|metadata| metadata.get().contains("DaemonSet")) {
+        return false;
+    }
+    let metadata: Value = field(pod, "metadata").unwrap_or_default();
+    let owners = match side {
+        Side::Tenant => metadata["ownerReferences"].clone(),
+        Side::Super => serde_json::from_str(metadata["annotations"][keys::OWNER_REFERENCES].text()).unwrap_or_default(),
+    };
+    !owners.find("kind", "DaemonSet").is_null()
 }
 
 fn other_pod_tags(_: Side, namespace: &str, pod: &Fields<'_>) -> Vec<Tag> {

@@ -9,13 +9,22 @@ use syncer_engine::{Context, Handler, Interest, Next, Outcome, Pair, Problem};
 use syncer_translate::json::{Json, is_set};
 use syncer_translate::policy::quantity::Quantity;
 use syncer_translate::policy::quota::{Amount, Usage};
-use syncer_translate::{Key, Refusal, refuse};
+use syncer_translate::{Key, Refusal, refuse, withheld};
 
 use crate::catalog::{CLAIM, STORAGE_CLASS, VOLUME, claim_of};
 use crate::classes;
 
 const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+/// The older spelling of `storageClassName`, which wins where a claim has both.
+const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+/// What a scheduler and the volume controllers write on a claim.
+const NOTED_BY_CONTROLLERS: [&str; 4] = [
+    "volume.kubernetes.io/selected-node",
+    "volume.kubernetes.io/storage-provisioner",
+    "volume.beta.kubernetes.io/storage-provisioner",
+    "volume.kubernetes.io/storage-resizer",
+];
 
 pub fn handler() -> Handler {
     Handler {
@@ -24,6 +33,7 @@ pub fn handler() -> Handler {
             Interest::InTenant(Side::Super, CLAIM, on_copy),
         ],
         check,
+        warnings: |tenant, claim| withheld::warnings(&tenant.profile.filter, &claim["metadata"]),
         usage: |claim| Usage::default().with(Amount::Storage, requested(claim)),
         ..Handler::down(CLAIM, |tenant, _, key| Box::pin(reconcile(tenant, key)))
     }
@@ -61,14 +71,15 @@ fn check(tenant: &Context, claim: &Value) -> Result<(), Refusal> {
     }) {
         refuse!("only another claim can be a data source");
     }
-    class_of(tenant, spec).map(drop)
+    class_of(tenant, claim).map(drop)
 }
 
 /// Always a name, or the super cluster would apply a default that may not be public.
-fn class_of(tenant: &Context, spec: &Value) -> Result<String, Refusal> {
+fn class_of(tenant: &Context, claim: &Value) -> Result<String, Refusal> {
     let is_offered = |name: &str| classes::is_offered(tenant, STORAGE_CLASS, name);
     let is_default = classes::default_annotation(STORAGE_CLASS);
-    let Some(name) = spec["storageClassName"].as_str() else {
+    let named = claim["metadata"]["annotations"][BETA_CLASS].as_str().or(claim["spec"]["storageClassName"].as_str());
+    let Some(name) = named else {
         let mut classes =
             tenant.super_cluster.all(STORAGE_CLASS).into_iter().filter(|class| is_offered(class.key.name()));
         let default = classes.find(|class| class.value()["metadata"]["annotations"][&is_default] == "true");
@@ -110,13 +121,21 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
     let mut desired = pair.blank_copy(&claim);
     desired.copy_from(&claim, &["spec"]);
     if pair.copy.is_none() {
-        desired.at("spec").set("storageClassName", class_of(tenant, &claim["spec"])?);
+        desired.at("spec").set("storageClassName", class_of(tenant, &claim)?);
     }
     let mut copy = pair.apply_with(&desired, |copy| take_size(copy, &claim)).await?.value();
 
     if copy["status"]["phase"] == "Bound" && claim["spec"]["volumeName"] != copy["spec"]["volumeName"] {
         return bind(tenant, claim, &copy).await.map(|()| Next::Rest);
     }
+    let mut noted = claim.clone();
+    noted.at("metadata").at("annotations").copy_from(&copy["metadata"]["annotations"], &NOTED_BY_CONTROLLERS);
+    if noted["metadata"]["annotations"].strings() != claim["metadata"]["annotations"].strings() {
+        // Its new version comes back here for its status.
+        tenant.cluster.update(CLAIM, Part::Main, &noted).await?;
+        return Ok(Next::Rest);
+    }
+    pair.pass_on_warnings(&claim).await;
     let mut status = copy.unset("status");
     for condition in status.each("conditions") {
         let message = condition["message"].as_str().map(|text| tenant.profile.in_tenant_names(text, key.namespace()));
@@ -140,7 +159,10 @@ async fn bind(tenant: &Context, mut claim: Value, copy: &Value) -> Result<(), Pr
     if tenant.super_cluster.cached(VOLUME, &volume).is_none() {
         return Err(Problem::Stale);
     }
-    claim.at("spec").copy_from(&copy["spec"], &["volumeName", "storageClassName"]);
+    claim.at("spec").copy_from(&copy["spec"], &["volumeName"]);
+    if claim["metadata"]["annotations"][BETA_CLASS].is_null() {
+        claim.at("spec").copy_from(&copy["spec"], &["storageClassName"]);
+    }
     for annotation in [BIND_COMPLETED, BOUND_BY_CONTROLLER] {
         claim.at("metadata").at("annotations").set(annotation, "yes");
     }

@@ -1,5 +1,6 @@
 //! Hand-written EndpointSlices go down, and those mirrored from Endpoints. The super cluster makes the others itself.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use serde_json::Value;
@@ -22,6 +23,7 @@ pub fn handler() -> Handler {
         super_filter: Some("labelSelector=endpointslice.kubernetes.io/managed-by%3Dsyncer.tenancy.x-k8s.io"),
         interests: [POD, OTHER_POD, NODE].map(|kind| Interest::InSuperCluster(kind, on_address)).into(),
         check,
+        check_edit: Some(check_edit),
         ..Handler::down(ENDPOINT_SLICE, |tenant, _, key| Box::pin(reconcile(tenant, key)))
     }
 }
@@ -51,16 +53,21 @@ fn is_copied(slice: &Value) -> bool {
 }
 
 fn check(tenant: &Context, slice: &Value) -> Result<(), Refusal> {
-    let endpoints = slice["endpoints"].items().iter().filter(|_| is_copied(slice));
-    check_addresses(tenant, &outside(tenant), endpoints.flat_map(|endpoint| endpoint["addresses"].items()))
+    check_edit(tenant, &Value::Null, slice)
 }
 
-/// The same check for the older kind, Endpoints.
-pub fn check_subsets(tenant: &Context, endpoints: &Value) -> Result<(), Refusal> {
-    let subsets = endpoints["subsets"].items().iter().filter(|_| Key::of(endpoints) != *API_SERVER_SERVICE);
-    let addresses =
+/// Judges the addresses that a slice, or an object of the older kind Endpoints, did not have before.
+pub fn check_edit(tenant: &Context, old: &Value, new: &Value) -> Result<(), Refusal> {
+    let known: HashSet<&str> = addresses(old).map(Json::text).collect();
+    check_addresses(tenant, &outside(tenant), addresses(new).filter(|address| !known.contains(address.text())))
+}
+
+fn addresses(object: &Value) -> impl Iterator<Item = &Value> {
+    let endpoints = object["endpoints"].items().iter().filter(|_| is_copied(object));
+    let subsets = object["subsets"].items().iter().filter(|_| Key::of(object) != *API_SERVER_SERVICE);
+    let in_subsets =
         subsets.flat_map(|subset| subset["addresses"].items().iter().chain(subset["notReadyAddresses"].items()));
-    check_addresses(tenant, &outside(tenant), addresses.map(|address| &address["ip"]))
+    endpoints.flat_map(|endpoint| endpoint["addresses"].items()).chain(in_subsets.map(|address| &address["ip"]))
 }
 
 fn outside(tenant: &Context) -> Vec<Block> {

@@ -115,7 +115,8 @@ fn is_ahead_of_its_subject(tenant: &Context, key: &Key, event: &Value) -> bool {
 fn translate(tenant: &Context, key: &Key, mut event: Value) -> Option<Value> {
     let mut subject = event.unset("involvedObject");
     let kind = kind_of(tenant, &subject)?;
-    let name = kind.reserved.original_name(subject["name"].text())?.to_owned();
+    let copy_key = Key::new(&tenant.profile.super_namespace(key.namespace()), subject["name"].text());
+    let name = tenant.super_cluster.cached(kind, &copy_key)?.original_name(kind)?.to_owned();
     let copy = tenant.copy_of(kind, &Key::new(key.namespace(), &name)).filter(|copy| subject["uid"] == *copy.uid)?;
     let uid = copy.origin.as_deref()?;
     // The kubelet was quicker than the pod's tokens. If they can't be issued, the syncer says so itself.
@@ -136,10 +137,11 @@ fn translate(tenant: &Context, key: &Key, mut event: Value) -> Option<Value> {
     for (field, value) in [("namespace", key.namespace()), ("name", &name), ("uid", uid)] {
         subject.set(field, value);
     }
-    event.set(
-        "message",
-        tenant.profile.in_tenant_names(event["message"].text(), key.namespace()).replace(&*copy.uid, uid),
-    );
+    let mut message = tenant.profile.in_tenant_names(event["message"].text(), key.namespace()).replace(&*copy.uid, uid);
+    if copy.origin_name.is_some() {
+        message = message.replace(copy.key.name(), &name);
+    }
+    event.set("message", message);
     event.set("involvedObject", subject);
     event.set("metadata", json!({"namespace": key.namespace(), "name": key.name()}));
     event.unset("related");

@@ -4,6 +4,7 @@ mod creation;
 mod ending;
 mod gate;
 mod pacing;
+mod review;
 mod update;
 
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use syncer_translate::json::{Json, is_set};
 use syncer_translate::pod::{has_ended, status, usage_while};
 use syncer_translate::{Key, policy, refuse};
 
-pub use self::creation::check_template;
+pub use self::review::{check_template, template_warnings};
 use crate::catalog::{NETWORK_POLICY, ON_NODE, POD};
 use crate::{node, tokens};
 
@@ -38,7 +39,8 @@ pub fn handler() -> Handler {
             }),
         ],
         is_urgent: |change| change.side == Side::Super && ON_NODE.keys(change.changed_tags()).next().is_some(),
-        check: creation::check,
+        check: review::check,
+        warnings: review::warnings,
         usage: |pod| policy::pod::usage(&pod["spec"]),
         usage_of_copy: Some(|copy| usage_while(copy, copy)),
         ..Handler::down(POD, |tenant, _, key| Box::pin(reconcile(tenant, key)))
@@ -92,10 +94,10 @@ async fn sync(tenant: &Context, key: &Key) -> Result<Stage, Problem> {
 
     let copied = copy.value();
     // Status comes up even while a change can't go down.
-    let down = match (original.deleting, copy.deleting) {
-        (false, false) => update::push(&pair, &original, &pod, &copy, &copied).await,
-        _ => ending::propagate(&pair, (&original, &pod), (&copy, &copied)).await,
-    };
+    let mut down = update::push(&pair, &original, &pod, &copy, &copied).await;
+    if original.deleting || copy.deleting {
+        down = ending::propagate(&pair, (&original, &pod), (&copy, &copied)).await.and(down);
+    }
     let up = pull(&pair, &original, &pod, &copied).await;
     let next = gate::explain_wait(tenant, key, &copied).await;
     let has_verdict = is_set(&copied["spec"]["nodeName"]) || !copied["status"]["conditions"].items().is_empty();
@@ -106,7 +108,9 @@ async fn sync(tenant: &Context, key: &Key) -> Result<Stage, Problem> {
 async fn pull(pair: &Pair<'_>, original: &Arc<Entry>, pod: &Value, copy: &Value) -> Result<(), Problem> {
     let tenant = pair.tenant;
     match (pod["spec"]["nodeName"].text(), copy["spec"]["nodeName"].text()) {
-        (bound, real) if bound == real => {}
+        // A pod that names its node waits there until the scheduler agrees.
+        (_, "") => {}
+        (bound, real) if bound == real => node::ensure(tenant, real).await?,
         ("", _) if original.deleting => return Ok(()),
         ("", real) => return bind(tenant, original, real).await,
         (bound, _) => {

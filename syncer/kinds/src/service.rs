@@ -2,31 +2,60 @@
 
 mod alias;
 pub mod api_server;
+mod leftovers;
 mod reservation;
 mod sorts;
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use serde_json::Value;
+use syncer_cache::Entry;
 use syncer_cache::api::Deletion;
 use syncer_engine::{Context, Handler, Next, Outcome, Pair, Problem, take_transparent_metadata};
 use syncer_translate::json::{Json, is_set};
 use syncer_translate::policy::Policy;
-use syncer_translate::{Key, Refusal, refuse};
+use syncer_translate::{Key, Refusal, refuse, withheld};
 use vc_tenancy::keys;
 
-pub use self::reservation::reserve;
-use self::sorts::{is_alias, is_only_a_name, usage};
+pub use self::reservation::{TRIAL, reserve};
+use self::sorts::{is_alias, is_load_balancer, is_only_a_name, usage, whole_spec};
 use crate::catalog::{API_SERVER_SERVICE, SERVICE};
+
+/// A controller of the super cluster may have been writing endpoints while they were deleted.
+const SECOND_LOOK: Duration = Duration::from_secs(2);
 
 pub fn handler() -> Handler {
     Handler {
-        check: |tenant, service| check(&tenant.profile.policy, &service["spec"]),
+        check,
+        check_edit: Some(check_edit),
+        warnings: |tenant, service| withheld::warnings(&tenant.profile.filter, &service["metadata"]),
         usage,
         adopts: |existing, object| existing.origin.is_none() && reservation::age(object).is_some(),
         ..Handler::down(SERVICE, |tenant, _, key| Box::pin(reconcile(tenant, key)))
     }
 }
 
-fn check(policy: &Policy, spec: &Value) -> Result<(), Refusal> {
+fn check(tenant: &Context, service: &Value) -> Result<(), Refusal> {
+    check_spec(&tenant.profile.policy, &service["spec"])?;
+    let is_published = |copy: Arc<Entry>| copy.origin.is_some() && is_load_balancer(&copy.value());
+    if is_load_balancer(service) && !tenant.copy_of(SERVICE, &Key::of(service)).is_some_and(is_published) {
+        withheld::check_exposure(&tenant.profile.filter, &Value::Null, &service["metadata"])?;
+    }
+    Ok(())
+}
+
+fn check_edit(tenant: &Context, old: &Value, service: &Value) -> Result<(), Refusal> {
+    if old["spec"] != service["spec"] {
+        check(tenant, service)?;
+    }
+    if is_load_balancer(service) {
+        withheld::check_exposure(&tenant.profile.filter, &old["metadata"], &service["metadata"])?;
+    }
+    Ok(())
+}
+
+fn check_spec(policy: &Policy, spec: &Value) -> Result<(), Refusal> {
     match spec["type"].text() {
         _ if is_set(&spec["externalIPs"]) => refuse!("externalIPs are not allowed"),
         _ if is_set(&spec["loadBalancerIP"]) => refuse!("a loadBalancerIP is not allowed: the address is assigned"),
@@ -39,7 +68,7 @@ fn check(policy: &Policy, spec: &Value) -> Result<(), Refusal> {
 }
 
 fn spec_down(tenant: &Context, service: &Value) -> Value {
-    let mut spec = service["spec"].clone();
+    let mut spec = whole_spec(service);
     let selector = spec["selector"].strings().into_iter();
     let selector = selector.map(|(key, value)| (tenant.profile.filter.pod_label(&key).into_owned(), value.into()));
     spec.set_or_omit("selector", Value::Object(selector.collect()));
@@ -61,7 +90,7 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
     if is_only_a_name(&service) {
         return alias::reconcile(&pair, &original, &service).await;
     }
-    check(&tenant.profile.policy, &service["spec"])?;
+    check(tenant, &service)?;
     pair.charge(&original, &service)?;
 
     let address = &service["spec"]["clusterIP"];
@@ -89,7 +118,9 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
         status.copy_from(&copy["status"], &["loadBalancer"]);
         tenant.cluster.set_status(SERVICE, &original, &service, status).await?;
     }
-    Ok(Next::Rest)
+    pair.pass_on_warnings(&service).await;
+    let had_selector = desired["spec"]["selector"].is_null() && leftovers::delete(tenant, &pair.target).await?;
+    Ok(if had_selector { Next::After(SECOND_LOOK) } else { Next::Rest })
 }
 
 #[cfg(test)]
@@ -123,7 +154,7 @@ mod tests {
         ];
         let allowed = |policy| {
             let profile = profile(policy);
-            specs.each_ref().map(|spec| check(&profile.policy, spec).is_ok())
+            specs.each_ref().map(|spec| check_spec(&profile.policy, spec).is_ok())
         };
         assert_eq!(allowed(json!({})), [false, false, false, true]);
         assert_eq!(allowed(json!({"nodePorts": true, "loadBalancers": true})), [true, true, false, true]);

@@ -27,6 +27,7 @@ pub const PROBE: &str = "vc-syncer-probe";
 const MAX_REVIEW: usize = 7 << 20;
 /// These are kept in memory while the super cluster is asked.
 const MAX_SERVICE_REVIEW: usize = 2 << 20;
+const MAX_WARNINGS: usize = 10;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// A namespace that is deleted and made again takes some seconds to be back in the super cluster.
 const PATIENCE: Duration = Duration::from_secs(25);
@@ -53,10 +54,16 @@ pub async fn answer(tenant: &Context, body: Incoming) -> Result<Value, Failure> 
         None => check_other(tenant, &request, &object).map(|()| None).map_err(Problem::from),
     };
     let outcome = if verdict.is_ok() { "allowed" } else { "refused" };
+    let mut warnings = match &handler {
+        Some(handler) => (handler.warnings)(tenant, &object),
+        None => pod::template_warnings(tenant, request["kind"]["kind"].text(), template(&request, &object)),
+    };
+    warnings.truncate(MAX_WARNINGS);
     let label = handler.map_or("other", |handler| handler.kind.resource().kind);
     tenant.platform.metrics.admissions.get_or_create(&[("kind", label), ("outcome", outcome)]).inc();
 
     let mut response = json!({"uid": request["uid"], "allowed": verdict.is_ok()});
+    response.set_or_omit("warnings", warnings);
     match verdict {
         Ok(Some(changed)) => {
             response.set("patchType", "JSONPatch");
@@ -75,7 +82,7 @@ fn status(tenant: &Context, namespace: &str, problem: &Problem) -> Value {
         Problem::Api(ApiError::Refused { code: 422, status }) => {
             json!({"code": 422, "reason": "Invalid", "message": message, "details": status["details"]})
         }
-        Problem::Refused(_) | Problem::Api(ApiError::Refused { code: 403, .. }) => {
+        Problem::Refused(_) | Problem::Api(ApiError::Refused { code: 400 | 403, .. }) => {
             Failure(StatusCode::FORBIDDEN, message).status()
         }
         _ => Failure(StatusCode::SERVICE_UNAVAILABLE, message).status(),
@@ -83,26 +90,36 @@ fn status(tenant: &Context, namespace: &str, problem: &Problem) -> Value {
 }
 
 fn check(tenant: &Context, handler: &Handler, request: &Value, object: &Value) -> Result<(), Problem> {
-    (handler.check)(tenant, object)?;
+    judge(tenant, handler, &request["oldObject"], object)?;
     let usage = (handler.usage)(object).with_bytes(object.to_string().len());
     Ok(tenant.ledger().hold(&(handler.kind, Key::of(object)), usage, Instant::now(), request["dryRun"] == true)?)
 }
 
+fn judge(tenant: &Context, handler: &Handler, old: &Value, object: &Value) -> Result<(), Refusal> {
+    match handler.check_edit.filter(|_| !old.is_null()) {
+        Some(check_edit) => check_edit(tenant, old, object),
+        None => (handler.check)(tenant, object),
+    }
+}
+
+/// A workload's pod template, or null.
+fn template<'a>(request: &Value, workload: &'a Value) -> &'a Value {
+    match request["kind"]["kind"].text() {
+        "CronJob" => &workload["spec"]["jobTemplate"]["spec"]["template"],
+        _ => &workload["spec"]["template"],
+    }
+}
+
 /// For the kinds that are not copied.
 fn check_other(tenant: &Context, request: &Value, object: &Value) -> Result<(), Refusal> {
-    let kind = request["kind"]["kind"].text();
-    let template = |workload: &'_ Value| match kind {
-        "CronJob" => workload["spec"]["jobTemplate"]["spec"]["template"].clone(),
-        _ => workload["spec"]["template"].clone(),
-    };
-    match kind {
+    match request["kind"]["kind"].text() {
         "PersistentVolume" => tenant.platform.registry.get(VOLUME).map_or(Ok(()), |it| (it.check)(tenant, object)),
-        "Endpoints" => endpoints::check_subsets(tenant, object),
+        "Endpoints" => endpoints::check_edit(tenant, &request["oldObject"], object),
         // The webhook is called for nothing else about a node.
         "Node" => refuse!("only the shared cluster can tell that a node has stopped"),
         // What is no longer allowed can still be scaled down.
-        _ if template(object) == template(&request["oldObject"]) => Ok(()),
-        workload => pod::check_template(tenant, workload, &template(object)),
+        _ if template(request, object) == template(request, &request["oldObject"]) => Ok(()),
+        workload => pod::check_template(tenant, workload, template(request, object)),
     }
 }
 
@@ -119,7 +136,7 @@ async fn admit_service(
         service.at("metadata").at("labels").set(PROBE, "true");
         return Ok((object["metadata"]["name"] == PROBE).then_some(service));
     }
-    (handler.check)(tenant, &service)?;
+    judge(tenant, handler, &request["oldObject"], &service)?;
     let prefix = object["metadata"]["generateName"].text();
     if object["metadata"]["name"].text().is_empty() && !prefix.is_empty() {
         service.at("metadata").set("name", generated_name(prefix, fingerprint(&request["uid"])));

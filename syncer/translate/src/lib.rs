@@ -17,6 +17,7 @@ pub mod settings;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 pub mod tokens;
+pub mod withheld;
 
 pub use key::Key;
 pub use profile::Profile;

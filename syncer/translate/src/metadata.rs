@@ -12,6 +12,8 @@ use crate::json::Json;
 const SECTIONS: [&str; 2] = ["labels", "annotations"];
 /// Goes up for every tenant, as it did in the Go original.
 const ALWAYS_TRANSPARENT: &str = "transparency.tenancy.x-k8s.io";
+/// An apiserver takes 256 KiB. The rest is for what the syncer and the super cluster add later.
+const MAX_ANNOTATIONS: usize = 248 << 10;
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -41,6 +43,14 @@ impl Filter {
         let Rules { blocked_domains, blocked_prefixes, allowed_prefixes } = &self.rules;
         has_prefix(key, allowed_prefixes)
             || !(has_prefix(key, blocked_prefixes) || blocked_domains.iter().any(|domain| is_in_domain(key, domain)))
+    }
+
+    /// Whether it is the operator's policy that keeps this key back, and not the tenant's own wish or our own mark.
+    pub fn blocks(&self, key: &str) -> bool {
+        !self.passes(key)
+            && !is_in_domain(key, keys::DOMAIN)
+            && !has_prefix(key, &self.opaque)
+            && !has_prefix(key, &self.transparent)
     }
 
     /// A pod label's key in the super cluster. One that may not pass gets a harmless key, since selectors need it.
@@ -79,6 +89,34 @@ impl Filter {
             }
         }
         merged
+    }
+}
+
+/// Makes room for the syncer's own annotations, by leaving out the largest of the tenant's.
+pub fn fit_annotations(metadata: &mut Value) {
+    let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut) else { return };
+    let size = |(key, value): (&String, &Value)| key.len() + value.text().len();
+    let mut total: usize = annotations.iter().map(size).sum();
+    if total <= MAX_ANNOTATIONS {
+        return;
+    }
+    let tenants = annotations.iter().filter(|(key, _)| !is_own(key));
+    let mut by_size: Vec<(usize, String)> = tenants.map(|member| (size(member), member.0.clone())).collect();
+    by_size.sort_unstable();
+    while total > MAX_ANNOTATIONS
+        && let Some((size, key)) = by_size.pop()
+    {
+        annotations.remove(&key);
+        total -= size;
+    }
+}
+
+/// An Argo CD of the super cluster takes whatever has an Application's name in this label for its own, and prunes it.
+pub fn disown_argo_cd(metadata: &mut Value) {
+    if metadata["labels"]["app.kubernetes.io/instance"].is_string() {
+        let annotations = metadata.at("annotations");
+        annotations.set("argocd.argoproj.io/compare-options", "IgnoreExtraneous");
+        annotations.set("argocd.argoproj.io/sync-options", "Prune=false,Delete=false");
     }
 }
 
@@ -167,6 +205,18 @@ mod tests {
         };
         assert_eq!(merged(true), ["cni.projectcalico.org/a", "new", "up.a"]);
         assert_eq!(merged(false), ["cni.projectcalico.org/a", "new", "old", "up.a"]);
+    }
+
+    #[test]
+    fn the_largest_annotations_make_room_and_our_own_stay() {
+        let [large, small] = [140_000, 100].map(|length| "x".repeat(length));
+        let mut metadata =
+            json!({"annotations": {"large": large, "small": small, "downward.tenancy.x-k8s.io/a": large}});
+        fit_annotations(&mut metadata);
+        assert_eq!(
+            Vec::from_iter(metadata["annotations"].strings().into_keys()),
+            ["downward.tenancy.x-k8s.io/a", "small"]
+        );
     }
 
     #[test]

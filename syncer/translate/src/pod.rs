@@ -3,11 +3,12 @@
 pub mod changes;
 mod copy;
 mod downward;
+mod eviction;
 mod facts;
 mod gate;
 mod helpers;
 pub mod networking;
-mod placement;
+pub mod placement;
 pub mod references;
 pub mod status;
 

@@ -9,7 +9,7 @@ use vc_tenancy::{VirtualCluster, keys, names};
 
 use crate::Key;
 use crate::json::{Json, fingerprint};
-use crate::metadata::Filter;
+use crate::metadata::{Filter, disown_argo_cd, fit_annotations};
 use crate::policy::Policy;
 use crate::policy::quota::Limits;
 use crate::settings::Settings;
@@ -105,6 +105,8 @@ impl Profile {
         annotations.set(keys::NAMESPACE, original["namespace"].clone());
         annotations.set(keys::UID, original["uid"].clone());
         annotations.set(keys::OWNER_REFERENCES, original["ownerReferences"].to_string());
+        disown_argo_cd(&mut metadata);
+        fit_annotations(&mut metadata);
         metadata
     }
 

@@ -52,6 +52,10 @@ pub trait Conversation: Send {
         false
     }
 
+    /// The client has not answered the goodbye. One that reads a frame and then waits on its socket, as Python's does,
+    /// may have it in its TLS buffer, and only more bytes wake it.
+    fn remind(&self, _to_client: &mut Vec<u8>) {}
+
     /// The client is not keeping up, so output may be waiting anywhere between here and the container.
     fn output_stalled(&mut self) {}
 

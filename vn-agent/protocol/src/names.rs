@@ -1,9 +1,12 @@
 //! What a pod is called on each side of the agent.
 
-/// One tenant pod and the super pod that stands for it. Both have the same name.
+/// One tenant pod and the super pod that stands for it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct PodNames {
+    /// The super pod's name.
     pub name: String,
+    /// The tenant's name for it, if that is too long for the super cluster.
+    pub long_name: Option<String>,
     pub tenant_namespace: String,
     pub tenant_uid: String,
     pub super_namespace: String,
@@ -21,6 +24,7 @@ impl PodNames {
     pub fn scrub(&self, text: &str) -> String {
         // The systemd cgroup driver spells UIDs with underscores.
         let in_cgroup = |uid: &str| uid.replace('-', "_");
+        let text = self.long_name.as_ref().map_or_else(|| text.to_owned(), |long| text.replace(&self.name, long));
         text.replace(&self.super_namespace, &self.tenant_namespace)
             .replace(&self.super_uid, &self.tenant_uid)
             .replace(&in_cgroup(&self.super_uid), &in_cgroup(&self.tenant_uid))

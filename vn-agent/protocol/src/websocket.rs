@@ -9,6 +9,7 @@ pub const MAX_FRAME: usize = 4 * 1024 * 1024;
 pub const TEXT: u8 = 1;
 pub const BINARY: u8 = 2;
 pub const CLOSE: u8 = 8;
+pub const PONG: u8 = 10;
 
 /// One whole frame.
 #[derive(Debug, Clone, Copy)]

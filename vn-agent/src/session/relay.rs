@@ -33,6 +33,8 @@ const REVIEW: Duration = Duration::from_secs(1);
 const CALM: usize = 256 * 1024;
 /// Go clients ping every 5 s for as long as they are reading.
 const LINGER: Duration = Duration::from_secs(30);
+/// The first wait for an answer to the goodbye. Each further one is twice as long.
+const FIRST_REMINDER: Duration = Duration::from_millis(100);
 /// How long a peer gets to take the last bytes of a session that has to end now.
 const GRACE: Duration = Duration::from_secs(3);
 /// One huge WebSocket message must not enlarge the thread's buffers for good.
@@ -344,6 +346,7 @@ fn receive(
 
 /// Sends the backlog and discards input, until the client closes or falls silent. `parse` looks for its goodbye.
 async fn linger(client: &mut TlsStream<ClientSide>, relay: &mut Relay, mut parse: bool) -> io::Result<()> {
+    let mut patience = FIRST_REMINDER;
     while !relay.conversation.client_closed() {
         let (mut bytes, backlog) = (0, client.backlog());
         let heard = poll_fn(|cx| {
@@ -356,8 +359,19 @@ async fn linger(client: &mut TlsStream<ClientSide>, relay: &mut Relay, mut parse
                     && relay.conversation.client_sent(input, &mut Output::default(), &mut relay.transcript).is_ok();
             })
         });
-        let still_open = if backlog > 0 { heard.await? } else { timeout(LINGER, heard).await?? };
-        if !still_open {
+        let still_open = if backlog > 0 { Ok(heard.await) } else { timeout(patience, heard).await };
+        let Ok(still_open) = still_open else {
+            if patience == LINGER {
+                break;
+            }
+            let mut reminder = Vec::new();
+            relay.conversation.remind(&mut reminder);
+            // Clients that need no reminder get the whole wait at once.
+            patience = if reminder.is_empty() { LINGER } else { LINGER.min(patience * 2) };
+            poll_fn(|cx| Poll::Ready(client.send(cx, &reminder))).await?;
+            continue;
+        };
+        if !still_open? {
             break;
         }
         relay.record.hold(relay.conversation.held()).map_err(io::Error::other)?;

@@ -67,6 +67,8 @@ pub struct TlsStream<C, S = TcpStream> {
     unread: Bytes,
     /// Records that the socket has not taken yet.
     unsent: Vec<u8>,
+    /// How many of the next bytes to write have been sent in another form.
+    superseded: usize,
     peer_closed: bool,
     closing: bool,
     /// rustls must not be given records again after it has refused one.
@@ -91,7 +93,17 @@ impl<C: Side> TlsStream<C> {
 impl<C: Side, S: AsyncRead + AsyncWrite + Unpin> TlsStream<C, S> {
     pub async fn handshake(socket: S, tls: C) -> io::Result<Self> {
         let (incomplete, unread, unsent, peer_closed, closing, failed) = Default::default();
-        let mut stream = Self { socket, tls: Box::new(tls), incomplete, unread, unsent, peer_closed, closing, failed };
+        let mut stream = Self {
+            socket,
+            tls: Box::new(tls),
+            incomplete,
+            unread,
+            unsent,
+            superseded: 0,
+            peer_closed,
+            closing,
+            failed,
+        };
         stream.open_records(&mut [], &mut |_| {})?;
         while stream.tls.is_handshaking() {
             stream.flush().await?;
@@ -110,6 +122,16 @@ impl<C: Side, S: AsyncRead + AsyncWrite + Unpin> TlsStream<C, S> {
 
     pub fn state(&self) -> &CommonState {
         &self.tls
+    }
+
+    /// Has the next read start with these bytes.
+    pub fn put_back(&mut self, plaintext: &[u8]) {
+        self.unread = [plaintext, &self.unread].concat().into();
+    }
+
+    /// Drops this many of the bytes that are written next.
+    pub fn skip_writing(&mut self, count: usize) {
+        self.superseded = count;
     }
 
     /// Bytes that wait for the peer to read.
@@ -259,6 +281,11 @@ impl<C: Side, S: AsyncRead + AsyncWrite + Unpin> AsyncRead for TlsStream<C, S> {
 
 impl<C: Side, S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for TlsStream<C, S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, plaintext: &[u8]) -> Poll<io::Result<usize>> {
+        if self.superseded > 0 {
+            let skipped = self.superseded.min(plaintext.len());
+            self.superseded -= skipped;
+            return Poll::Ready(Ok(skipped));
+        }
         ready!(self.poll_drain(cx))?;
         let length = plaintext.len().min(BATCH);
         Poll::Ready(self.send(cx, &plaintext[..length]).map(|()| length))

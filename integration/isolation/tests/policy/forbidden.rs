@@ -66,14 +66,9 @@ fn pod_security() -> Cases {
 
 /// The tenant has made the RuntimeClass `own`.
 fn placement() -> Cases {
-    let toleration = |name, toleration: Value| with_spec(name, json!({"tolerations": [toleration]}));
     vec![
-        (toleration("tolerates-all", json!({"operator": "Exists"})), "without a key"),
-        (toleration("tolerates", json!({"key": "node-role.kubernetes.io/control-plane"})), "toleration"),
-        (with_spec("node", json!({"nodeName": lab::NODES[0].name})), "nodeName"),
         (with_spec("scheduler", json!({"schedulerName": "own"})), "schedulerName"),
         (with_spec("runtime", json!({"runtimeClassName": "own"})), "runtimeClassName"),
-        (with_spec("system-priority", json!({"priorityClassName": "system-node-critical"})), "PriorityClass"),
     ]
 }
 

@@ -2,6 +2,7 @@
 
 use isolation_integration::{Site, list, object, pending_pod};
 use serde_json::json;
+use vc_harness::eventually_eq;
 
 use crate::assert_refused;
 use crate::forbidden::{claim_spec, ingress, service};
@@ -52,4 +53,37 @@ fn a_public_storage_class_must_be_on_the_allowlist_too() {
     site.copy("persistentvolumeclaim/standard");
     assert_refused(site.try_apply(claim("immediate")), "immediate");
     assert!(!site.exists("storageclass/immediate"));
+}
+
+#[test]
+#[ignore = "slow: needs a tenant of its own"]
+fn nothing_is_published_without_the_protection_that_it_asks_for() {
+    let site = Site::new("favoured", "protected");
+    for (mut manifest, key) in [
+        (ingress("a", Some("a.favoured.example.com")), "nginx.ingress.kubernetes.io/auth-url"),
+        (service("a", json!({"type": "LoadBalancer"})), "networking.gke.io/load-balancer-type"),
+    ] {
+        let open = manifest.clone();
+        manifest["metadata"]["annotations"] = json!({key: "Internal"});
+        assert_refused(site.try_apply(&manifest), key);
+        site.apply(open);
+        assert_refused(site.try_apply(&manifest), key);
+    }
+
+    let mut narrowed = service("b", json!({"type": "LoadBalancer"}));
+    narrowed["metadata"]["annotations"] =
+        json!({"service.beta.kubernetes.io/load-balancer-source-ranges": "192.0.2.0/24"});
+    site.apply(narrowed);
+    eventually_eq("the ranges", "192.0.2.0/24", || site.below.field("service/b", ".spec.loadBalancerSourceRanges[*]"));
+}
+
+#[test]
+#[ignore = "slow: needs a tenant of its own"]
+fn an_ingress_that_moves_to_a_class_of_the_tenants_own_leaves_the_super_cluster() {
+    let (site, mut manifest) = (Site::new("favoured", "moved"), ingress("a", Some("moved.favoured.example.com")));
+    site.apply(&manifest);
+    site.copy("ingress/a");
+    manifest["spec"]["ingressClassName"] = json!("own");
+    site.apply(manifest);
+    site.await_no_copy("ingress/a");
 }

@@ -44,24 +44,16 @@ fn nothing_goes_down_without_the_webhook_or_with_a_relabelled_namespace() {
 }
 
 /// Changes that turn an allowed object into a forbidden one, and the words of each refusal.
-const UPDATES: [(&str, &str, &str); 4] = [
+const UPDATES: [(&str, &str, &str); 3] = [
     ("service/web", r#"{"spec": {"externalIPs": ["192.0.2.1"]}}"#, "externalIPs"),
     ("service/port", r#"{"spec": {"type": "NodePort"}}"#, "NodePort"),
     ("endpointslice/outside", r#"{"endpoints": [{"addresses": ["10.99.0.2"]}]}"#, "10.99.0.2"),
-    (
-        "pod/tolerant",
-        r#"{"spec": {"tolerations": [
-        {"key": "node.kubernetes.io/not-ready", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300},
-        {"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300},
-        {"key": "dedicated", "operator": "Exists"}]}}"#,
-        "dedicated",
-    ),
 ];
 
 fn site_to_update(tenant: &str, prefix: &str) -> Site {
     let site = Site::new(tenant, prefix);
     let services = ["web", "port", "manual"].map(|name| service(name, json!({})));
-    let pods = [pending_pod("tolerant", json!({}), json!({})), pod("debugged", json!({}), json!({}))];
+    let pods = [pod("debugged", json!({}), json!({}))];
     site.apply(list(services.into_iter().chain(pods).chain([slice("outside", "IPv4", "192.0.2.1")])));
     site.await_condition("pod/debugged", "Ready");
     site
@@ -142,4 +134,35 @@ fn a_tenants_own_priority_class_outranks_no_one() {
     site.apply(object("PriorityClass", site.name(), json!({"value": 1_000_000_000})));
     eventually("the class", || site.try_apply(pending_pod("p", json!({}), json!({"priorityClassName": site.name()}))));
     assert_eq!(site.copy("pod/p")["spec"]["priority"], 0);
+}
+
+#[test]
+fn what_is_not_granted_to_a_pod_is_accepted_with_a_warning_and_has_no_effect() {
+    let site = Site::new("beta", "ungranted");
+    let tolerations = json!([{"operator": "Exists"}, {"key": "node-role.kubernetes.io/control-plane"}]);
+    let node = site.within("kube-system").field("pods", ".items[0].spec.nodeName");
+    let spec = json!({"priorityClassName": "system-node-critical", "tolerations": tolerations, "nodeName": node});
+    let mut manifest = pod("p", json!({}), spec);
+    manifest["metadata"]["annotations"] = json!({"sidecar.istio.io/inject": "true"});
+    let mut create = site.program("sh");
+    let said = create
+        .args(["-c", &format!("kubectl create -n {} -f - 2>&1", site.name())])
+        .input(manifest.to_string())
+        .succeeds();
+    let event = || site.field("events", ".items[?(@.reason=='NoEffect')].message");
+    eventually_eq("an event", false, || event().is_empty());
+    for words in ["without a key", "control-plane", "system-node-critical", "sidecar.istio.io/inject"] {
+        assert!(said.contains(words) && event().contains(words), "{words}: {said}");
+    }
+
+    let added = json!([{"op": "add", "path": "/spec/tolerations/-", "value": {"key": "dedicated"}},
+        {"op": "add", "path": "/spec/activeDeadlineSeconds", "value": 900}]);
+    site.kubectl(&["patch", "pod/p", "--type=json", "--patch", &added.to_string()]);
+    eventually_eq("the update", "900", || site.below.field("pod/p", ".spec.activeDeadlineSeconds"));
+    let granted = "node.kubernetes.io/not-ready node.kubernetes.io/unreachable";
+    assert_eq!(site.below.field("pod/p", ".spec.tolerations[*].key"), granted);
+    assert_eq!(
+        [".spec.priority", "..matchFields[0].values[0]"].map(|path| site.below.field("pod/p", path)),
+        ["0", &node]
+    );
 }

@@ -31,7 +31,6 @@ fn a_virtual_node_tells_the_truth_and_has_a_lease() {
 fn what_bypasses_the_scheduler_is_refused_with_a_reason() {
     let site = Site::in_tenant("alpha");
     for (manifest, reason) in [
-        (pod("p", IDLE, json!({"spec": {"nodeName": "node-1"}})), "nodeName"),
         (pod("p", IDLE, json!({"spec": {"schedulerName": "mine"}})), "schedulerName"),
         (workload("DaemonSet", "agent", template("agent", IDLE, json!({})), json!({})), "node pool"),
     ] {

@@ -9,7 +9,7 @@ use syncer_integration::{Site, assert_contains, like_kubernetes};
 use vc_harness::{Run, eventually, eventually_eq, eventually_within, lab};
 
 like_kubernetes!(addresses_stay_as_the_reply_gave_them, endpoints_written_by_hand_are_followed);
-like_kubernetes!(in "granted": a_service_goes_through_every_type, an_ingress_follows_edits_and_gets_its_status);
+like_kubernetes!(in "granted": a_rejected_update_moves_no_node_port, a_service_goes_through_every_type, an_ingress_follows_edits_and_gets_its_status);
 
 fn cluster_ip(service: &Value) -> &str {
     service["spec"]["clusterIP"].as_str().unwrap()
@@ -132,6 +132,17 @@ fn endpoints_written_by_hand_are_followed(site: &Site) {
 
     site.kubectl(&["delete", "endpointslice/sliced-1"]);
     site.await_output("client", "timeout 3 wget -qO- sliced || echo nothing", "nothing");
+}
+
+fn a_rejected_update_moves_no_node_port(site: &Site) {
+    let port = site.create(service("front", json!({"type": "NodePort"})))["spec"]["ports"][0]["nodePort"].to_string();
+    let real = || site.real().field("service/front", ".spec.ports[*].nodePort");
+    eventually_eq("the copy", false, || site.real().field("service/front", ".spec.selector").is_empty());
+    // Only the tenant's apiserver sees the label, which is not valid.
+    let update = json!({"metadata": {"labels": {"a": "-"}}, "spec": {"ports": [{"name": "new", "port": 81}]}});
+    let rejection = site.try_kubectl(&["patch", "service/front", "--type=merge", "--patch", &update.to_string()]);
+    assert_contains(&rejection.unwrap_err(), "metadata.labels");
+    assert_eq!(real(), port);
 }
 
 fn an_ingress_follows_edits_and_gets_its_status(site: &Site) {

@@ -1,69 +1,21 @@
-//! What must hold, and what must be in the super cluster, before a pod is created there.
+//! What must be in the super cluster before a pod is created there.
 
+use http::Method;
 use serde_json::Value;
+use syncer_cache::api::ApiError;
 use syncer_cache::{Entry, Kind, Side};
 use syncer_engine::{Context, Pair, Problem, note_own_write};
-use syncer_translate::json::{Json, is_set};
+use syncer_translate::json::Json;
 use syncer_translate::pod::{Surroundings, account_of, copy, networking, references};
-use syncer_translate::policy::pod::named_node;
-use syncer_translate::{Key, Refusal, policy, refuse};
+use syncer_translate::{Key, refuse};
 
-use crate::catalog::{
-    CLAIM, DNS_SERVICE, NAMESPACE, POD, PRIORITY_CLASS, RUNTIME_CLASS, SERVICE, SERVICE_ACCOUNT, kind_of,
-};
-use crate::{classes, network, node, tokens};
-
-const NO_POOL: &str = "takes a node pool, which the operator has not granted to this cluster";
-
-pub fn check(tenant: &Context, pod: &Value) -> Result<(), Refusal> {
-    let spec = &pod["spec"];
-    let names_pool_node = |spec: &Value| named_node(spec).is_some_and(|name| node::is_in_pool(tenant, name));
-    if let Some(copy) =
-        tenant.copy_of(POD, &Key::of(pod)).filter(|copy| copy.origin.as_deref() == pod["metadata"]["uid"].as_str())
-    {
-        // By the copy's word: a tenant can bind its own pod to any node.
-        return policy::pod::check(&tenant.profile, spec, names_pool_node(&copy.value()["spec"]));
-    }
-    let is_in_pool = names_pool_node(spec);
-    let is_daemon = !pod["metadata"]["ownerReferences"].find("kind", "DaemonSet").is_null();
-    if !is_in_pool && (is_daemon || is_set(&spec["nodeName"])) {
-        let what = if is_daemon { "a DaemonSet" } else { "a preset nodeName" };
-        match named_node(spec).filter(|_| !tenant.profile.policy.node_pool.is_empty()) {
-            Some(name) => refuse!("{what} is limited to this cluster's node pool, and {name} is not in it"),
-            None => refuse!("{what} {NO_POOL}"),
-        }
-    }
-    check_new(tenant, spec, is_in_pool)
-}
-
-/// For the pod template of a workload of this kind.
-pub fn check_template(tenant: &Context, kind: &str, template: &Value) -> Result<(), Refusal> {
-    match kind {
-        "DaemonSet" if tenant.profile.policy.node_pool.is_empty() => refuse!("a DaemonSet {NO_POOL}"),
-        "DaemonSet" => check_new(tenant, &template["spec"], true),
-        _ => check(tenant, template),
-    }
-}
-
-fn check_new(tenant: &Context, spec: &Value, is_in_pool: bool) -> Result<(), Refusal> {
-    policy::pod::check(&tenant.profile, spec, is_in_pool)?;
-    syncer_translate::tokens::check(spec)?;
-    priority_class(tenant, spec).map(drop)
-}
-
-/// A class that only the tenant has can't rank its pods among other tenants', and is left out.
-fn priority_class<'a>(tenant: &Context, spec: &'a Value) -> Result<Option<&'a str>, Refusal> {
-    let name = spec["priorityClassName"].text();
-    match tenant.super_cluster.cached(PRIORITY_CLASS, &Key::global(name)) {
-        None => Ok(None),
-        Some(_) if classes::is_offered(tenant, PRIORITY_CLASS, name) => Ok(Some(name)),
-        Some(_) => refuse!("the PriorityClass {name:?} is not offered to this cluster"),
-    }
-}
+use super::review;
+use crate::catalog::{CLAIM, DNS_SERVICE, NAMESPACE, POD, RUNTIME_CLASS, SERVICE, SERVICE_ACCOUNT, kind_of};
+use crate::{network, tokens};
 
 pub async fn create(pair: &Pair<'_>, original: &Entry, pod: &Value) -> Result<(), Problem> {
     let (tenant, spec, namespace) = (pair.tenant, &pod["spec"], pair.key.namespace());
-    check(tenant, pod)?;
+    review::check(tenant, pod)?;
     tenant.prepared_namespace(namespace)?;
     let dns_addresses = if networking::uses_cluster_dns(spec) { dns_addresses(tenant)? } else { Vec::new() };
     let forced_class = Key::global(&tenant.profile.policy.forced_runtime_class);
@@ -92,12 +44,45 @@ pub async fn create(pair: &Pair<'_>, original: &Entry, pod: &Value) -> Result<()
         target: &pair.target,
         namespace_uid: &super_namespace.uid,
         dns_addresses,
-        priority_class: priority_class(tenant, spec)?,
+        priority_class: review::priority_class(tenant, spec),
         isolation_labels: network::isolation_labels(tenant, namespace, pod),
         is_guest: is_guest(tenant, spec),
+        is_in_pool: review::is_in_pool(tenant, spec),
     };
-    note_own_write(Side::Super, &*pair.create(&copy(&surroundings, pod)).await?);
-    tokens::ensure(tenant, original, pod).await
+    let desired = copy(&surroundings, pod);
+    check_confinement(pair, &desired).await?;
+    note_own_write(Side::Super, &*pair.create(&desired).await?);
+    tokens::ensure(tenant, original, pod).await?;
+    pair.pass_on_warnings(pod).await;
+    Ok(())
+}
+
+/// An older apiserver drops the fields that it does not have, and the pod would run without what they hold it to.
+async fn check_confinement(pair: &Pair<'_>, desired: &Value) -> Result<(), Problem> {
+    let asked = confining_fields(&desired["spec"]);
+    if asked.is_empty() {
+        return Ok(());
+    }
+    let pods = POD.resource();
+    let path = format!("{}?dryRun=All", pods.collection(pair.target.namespace()));
+    let answer = match pair.tenant.super_cluster.api.write(pods, Method::POST, &path, desired).await {
+        Err(error) if error.is_already_exists() => return Ok(()),
+        answer => serde_json::from_slice::<Value>(&answer?).map_err(ApiError::from)?,
+    };
+    let kept = confining_fields(&answer["spec"]);
+    match asked.iter().find(|field| !kept.contains(field)) {
+        Some(field) => refuse!("the shared cluster's Kubernetes does not support spec.{field}"),
+        None => Ok(()),
+    }
+}
+
+fn confining_fields(spec: &Value) -> Vec<&'static str> {
+    let fields = [
+        ("hostUsers", spec["hostUsers"] == false),
+        ("resources", spec["resources"].as_object().is_some_and(|resources| !resources.is_empty())),
+        ("securityContext.supplementalGroupsPolicy", spec["securityContext"]["supplementalGroupsPolicy"] == "Strict"),
+    ];
+    fields.into_iter().filter_map(|(field, is_set)| is_set.then_some(field)).collect()
 }
 
 /// Whether the pod will run under Kata, with or without kata-routes.
@@ -138,6 +123,9 @@ fn dns_addresses(tenant: &Context) -> Result<Vec<Value>, Problem> {
 pub async fn bring_down(tenant: &Context, kind: Kind, key: &Key) -> Result<(), Problem> {
     let target = tenant.target(kind, key);
     let (original, copy) = (tenant.cluster.cached(kind, key), tenant.copy_at(kind, key, &target));
+    if kind == CLAIM && original.as_ref().is_some_and(|claim| claim.deleting) {
+        return Err(Problem::Waiting(format!("the claim {}, which is being deleted, to be made anew", key.name())));
+    }
     if original.as_ref().zip(copy.as_ref()).is_some_and(|(original, copy)| original.is_checked_against(Some(copy))) {
         return Ok(());
     }
@@ -166,6 +154,7 @@ pub async fn bring_down(tenant: &Context, kind: Kind, key: &Key) -> Result<(), P
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use syncer_translate::policy;
 
     use super::*;
 

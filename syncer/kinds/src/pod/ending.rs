@@ -43,7 +43,8 @@ fn grace(pod: &Value) -> Option<i64> {
 /// One of the two is being deleted. The other follows, and so does a grace period that gets shorter.
 pub async fn propagate(pair: &Pair<'_>, (original, pod): Pod<'_>, (copy, copied): Pod<'_>) -> Result<(), Problem> {
     let longest = pair.tenant.profile.policy.max_grace_period_seconds.into();
-    match (grace(pod).map(|seconds| seconds.clamp(0, longest)), grace(copied)) {
+    // Never by force while the original is there, so that the kubelet can still tell how the containers ended.
+    match (grace(pod).map(|seconds| seconds.min(longest).max(1)), grace(copied)) {
         (Some(wanted), current) if current.is_none_or(|current| wanted < current) => {
             // Each shorter period has the super cluster store the whole pod again.
             if current.is_some() {

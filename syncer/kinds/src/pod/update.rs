@@ -7,11 +7,11 @@ use syncer_cache::{Entry, Part};
 use syncer_engine::{Pair, Problem};
 use syncer_translate::Key;
 use syncer_translate::json::Json;
-use syncer_translate::pod::changes::{SPEC, has_spec, note_spec, take_plain_changes, take_sizes};
-use syncer_translate::pod::{self, has_ended, networking, references, status, usage_while};
+use syncer_translate::pod::changes::{SPEC, has_spec, not_yet_taken, note_spec, take_plain_changes, take_sizes};
+use syncer_translate::pod::{self, has_ended, networking, placement, references, status, usage_while};
 use syncer_translate::policy::pod::held;
 
-use super::creation;
+use super::{creation, review};
 use crate::catalog::{POD, kind_of};
 use crate::{network, tokens};
 
@@ -23,7 +23,9 @@ pub async fn push(
     copied: &Value,
 ) -> Result<(), Problem> {
     let (tenant, is_running) = (pair.tenant, !has_ended(copied));
-    if is_running {
+    // Its labels still decide whose traffic it gets, but no container starts any more.
+    let is_staying = is_running && !original.deleting && !copy.deleting;
+    if is_staying {
         tokens::ensure(tenant, original, pod).await?;
     }
     let usage = usage_while(pod, copied).with_bytes(original.size);
@@ -39,7 +41,7 @@ pub async fn push(
         pair.record_usage(held(copied).with_bytes(original.size));
         taken = pair.charge_usage(usage);
     }
-    if is_running && taken.is_ok() && !has_spec(pod, copied) {
+    if is_staying && taken.is_ok() && !has_spec(pod, copied) {
         taken = push_spec(pair, pod, &mut latest).await;
         if taken.is_ok() {
             note_spec(&mut metadata, &pod["spec"], &latest.value()["metadata"]["generation"]);
@@ -63,8 +65,12 @@ pub async fn push(
 }
 
 async fn push_spec(pair: &Pair<'_>, pod: &Value, latest: &mut Arc<Entry>) -> Result<(), Problem> {
-    let (tenant, spec) = (pair.tenant, &pod["spec"]);
-    creation::check(tenant, pod)?;
+    let (tenant, copied) = (pair.tenant, latest.value());
+    review::check(tenant, pod)?;
+    let spec = &mut not_yet_taken(&pod["spec"], &copied);
+    // By the copy's word: a tenant can bind its own pod to any node.
+    let is_in_pool = review::is_in_pool(tenant, &copied["spec"]);
+    spec.set("tolerations", placement::tolerations(&tenant.profile.policy, spec, is_in_pool));
     tenant.check_budget()?;
     let for_debugging = json!({"ephemeralContainers": spec["ephemeralContainers"]});
     for (referent, name) in references::of(&for_debugging) {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::Method;
 use serde_json::{Value, json};
 use syncer_cache::api::Deletion;
 use syncer_cache::clock::{self, seconds_since, timestamp};
@@ -11,12 +12,14 @@ use syncer_translate::Key;
 use syncer_translate::json::{Json, fingerprint, is_set};
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::sorts::{is_alias, is_only_a_name, usage};
+use super::sorts::{is_alias, is_only_a_name, usage, whole_spec};
 use crate::catalog::SERVICE;
 
 const RESERVED_AT: &str = "tenancy.x-k8s.io/reserved-at";
 /// On a copy that is ahead of its original: the version of the original that an update is about to replace.
 const AHEAD_OF: &str = "tenancy.x-k8s.io/ahead-of";
+/// The field manager of the syncer's own dry runs. The webhook is not called for them, since it waits for their answer.
+pub const TRIAL: &str = "vc-syncer-trial";
 const LIFETIME: Duration = Duration::from_secs(60);
 const UPDATE_LIFETIME: Duration = Duration::from_secs(15);
 
@@ -64,6 +67,9 @@ pub async fn reserve(tenant: &Context, service: &mut Value, old: &Value) -> Resu
     let key = Key::of(service);
     tenant.prepared_namespace(key.namespace())?;
     tenant.check_budget()?;
+    if !is_new && !is_still_current(tenant, service).await? {
+        return Ok(());
+    }
     let locks = tenant.state::<Locks>();
     let _alone = locks.lock(&key).await;
     let pair = Pair::load(tenant, SERVICE, &key)?;
@@ -75,10 +81,20 @@ pub async fn reserve(tenant: &Context, service: &mut Value, old: &Value) -> Resu
     Ok(())
 }
 
+/// Tries the update out in the tenant, so that one which it rejects changes nothing in the super cluster.
+async fn is_still_current(tenant: &Context, service: &Value) -> Result<bool, Problem> {
+    let services = SERVICE.resource();
+    let path = format!("{}?dryRun=All&fieldManager={TRIAL}", services.path(&Key::of(service)));
+    match tenant.cluster.api.write(services, Method::PUT, &path, service).await {
+        Err(error) if error.is_conflict() || error.is_not_found() => Ok(false),
+        answer => Ok(answer.map(|_| true)?),
+    }
+}
+
 /// The tenant's apiserver may yet reject an update, so only one that needs an address or a port is anticipated.
 fn update_allocates(service: &Value, old: &Value) -> bool {
     let (spec, before, version) = (&service["spec"], &old["spec"], &service["metadata"]["resourceVersion"]);
-    if !version.text().is_empty() && *version != old["metadata"]["resourceVersion"] {
+    if spec == before || (!version.text().is_empty() && *version != old["metadata"]["resourceVersion"]) {
         return false;
     }
     let changes =
@@ -102,7 +118,7 @@ async fn reserve_new(pair: &Pair<'_>, service: &Value, old: &Value) -> Result<Op
         return Ok(None);
     }
     // Without a selector, it sends no traffic anywhere.
-    let mut reservation = json!({"metadata": tenant.profile.own_metadata(&pair.target), "spec": service["spec"]});
+    let mut reservation = json!({"metadata": tenant.profile.own_metadata(&pair.target), "spec": whole_spec(service)});
     reservation.at("spec").unset("selector");
     reservation.at("metadata").at("annotations").set(RESERVED_AT, timestamp(clock::now()));
     let size = reservation.to_string().len();
@@ -146,7 +162,7 @@ async fn anticipate(pair: &Pair<'_>, service: &Value, old: &Value) -> Result<Val
         return if pair.copy.is_some() { Err(Problem::Stale) } else { Ok(service.clone()) };
     };
     let mut object = copy.value();
-    let mut spec = service["spec"].clone();
+    let mut spec = whole_spec(service);
     spec.copy_from(&object["spec"], &["selector"]);
     object.set("spec", spec);
     let annotations = object.at("metadata").at("annotations");
@@ -156,7 +172,7 @@ async fn anticipate(pair: &Pair<'_>, service: &Value, old: &Value) -> Result<Val
 }
 
 fn fill_in(spec: &mut Value, allocated: &Value) {
-    spec.copy_from(allocated, &["clusterIP", "clusterIPs", "healthCheckNodePort"]);
+    spec.copy_from(allocated, &["clusterIP", "clusterIPs", "healthCheckNodePort", "loadBalancerClass"]);
     for (port, allocated) in spec.each("ports").zip(allocated["ports"].items()) {
         port.copy_from(allocated, &["nodePort"]);
     }
@@ -172,6 +188,13 @@ mod tests {
             |reserved: &str, wanted: &str| can_share(&json!({"clusterIP": reserved}), &json!({"clusterIP": wanted}));
         assert!(shares("10.0.0.1", "") && shares("10.0.0.1", "10.0.0.1") && shares("None", "None"));
         assert!(!shares("None", "") && !shares("10.0.0.1", "None") && !shares("10.0.0.1", "10.0.0.2"));
+    }
+
+    #[test]
+    fn a_class_that_the_super_cluster_chose_is_kept_since_it_can_never_change() {
+        let mut spec = json!({"type": "LoadBalancer"});
+        fill_in(&mut spec, &json!({"loadBalancerClass": "service.k8s.aws/nlb"}));
+        assert_eq!(spec["loadBalancerClass"], "service.k8s.aws/nlb");
     }
 
     #[test]

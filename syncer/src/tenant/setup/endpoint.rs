@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use syncer_cache::api::{ApiError, Deletion, Resource};
 use syncer_engine::Context;
 use syncer_kinds::catalog::{CONFIG_MAP, SERVICE};
+use syncer_kinds::service::TRIAL;
 use syncer_translate::Key;
 use syncer_translate::json::Json;
 use tokio::time::Instant;
@@ -106,14 +107,20 @@ fn webhook(name: &str, client: &Value, rules: &[(&str, &[&str], &[&str])], condi
 }
 
 const WRITES: &[&str] = &["CREATE", "UPDATE"];
-const SPEC_CHANGES: &str = "(request.operation == 'CREATE' || object.spec != oldObject.spec)";
+/// The annotations of an Ingress or a load balancer can ask for a protection that it would not get.
+const SPEC_CHANGES: &str = "(request.operation == 'CREATE' || object.spec != oldObject.spec \
+    || ((request.kind.kind == 'Ingress' || (request.kind.kind == 'Service' && object.spec.type == 'LoadBalancer')) \
+    && has(object.metadata.annotations) \
+    && (!has(oldObject.metadata.annotations) || object.metadata.annotations != oldObject.metadata.annotations)))";
 
 fn service_webhook(client: &Value, own_service: &str) -> Value {
     let is_named = |namespace: &str, name: &str| {
         format!("(request.namespace == '{namespace}' && has(object.metadata.name) && object.metadata.name == '{name}')")
     };
-    let condition =
-        format!("{SPEC_CHANGES} && !{} && !{}", is_named("default", "kubernetes"), is_named(NAMESPACE, own_service));
+    let is_trial =
+        format!("(request.dryRun && has(request.options.fieldManager) && request.options.fieldManager == '{TRIAL}')");
+    let exceptions = [is_named("default", "kubernetes"), is_named(NAMESPACE, own_service), is_trial];
+    let condition = format!("{SPEC_CHANGES} && !{}", exceptions.join(" && !"));
     let mut webhook = webhook("services", client, &[("", &["services"], WRITES)], &condition);
     // Without it, a Service would get an address that leads nowhere, or to another tenant.
     webhook.set("failurePolicy", "Fail");

@@ -6,9 +6,10 @@ use vc_tenancy::names::short_hash;
 use crate::containers::containers;
 use crate::json::Json;
 
-/// What of the original's spec the copy has taken, and the generation that the copy had then. The specs themselves
-/// can't be compared, because the super cluster's webhooks may have changed the copy's.
+/// What of the original's spec the copy has taken, the generation that the copy had then, and digests of each container's
+/// image and size. The specs themselves can't be compared, because the super cluster's webhooks may have changed the copy's.
 pub const SPEC: &str = "tenancy.x-k8s.io/spec";
+const CONTAINER_FIELDS: [&str; 2] = ["image", "resources"];
 const SIZED_LISTS: [&str; 2] = ["initContainers", "containers"];
 
 fn digest(spec: &Value) -> String {
@@ -17,18 +18,45 @@ fn digest(spec: &Value) -> String {
     short_hash(&serde_json::to_string(&changeable).unwrap_or_default(), 12)
 }
 
+fn digest_of(container: &Value, field: &str) -> String {
+    short_hash(&container[field].to_string(), 8)
+}
+
 pub fn note_spec(metadata: &mut Value, spec: &Value, generation: &Value) {
     let has_ephemeral_containers = *generation == 1 && !spec["ephemeralContainers"].items().is_empty();
-    let note = (!has_ephemeral_containers).then(|| format!("{} {}", digest(spec), generation.as_i64().unwrap_or(0)));
-    metadata.at("annotations").set(SPEC, note);
+    let mut words = vec![digest(spec), generation.as_i64().unwrap_or(0).to_string()];
+    for container in SIZED_LISTS.into_iter().flat_map(|list| spec[list].items()) {
+        words.extend(CONTAINER_FIELDS.map(|field| digest_of(container, field)));
+    }
+    metadata.at("annotations").set(SPEC, (!has_ephemeral_containers).then(|| words.join(" ")));
 }
 
 /// Whether the copy has the original's spec, and nobody else has changed it since.
 pub fn has_spec(pod: &Value, copy: &Value) -> bool {
-    copy["metadata"]["annotations"][SPEC].text().split_once(' ').is_some_and(|(taken, generation)| {
-        taken == digest(&pod["spec"])
-            && copy["metadata"]["generation"].as_i64().is_none_or(|now| generation.parse() == Ok(now))
-    })
+    valid_note(copy).is_some_and(|(taken, _)| taken == digest(&pod["spec"]))
+}
+
+/// The original's spec without the images and sizes that the copy has taken, and that a webhook may have rewritten.
+pub fn not_yet_taken(spec: &Value, copy: &Value) -> Value {
+    let mut spec = spec.clone();
+    let Some((_, mut digests)) = valid_note(copy) else { return spec };
+    for list in SIZED_LISTS {
+        for container in spec.each(list) {
+            for field in CONTAINER_FIELDS {
+                if digests.next() == Some(&digest_of(container, field)) {
+                    container.unset(field);
+                }
+            }
+        }
+    }
+    spec
+}
+
+/// The digests of the whole and of its parts, unless someone else has changed the copy since.
+fn valid_note(copy: &Value) -> Option<(&str, impl Iterator<Item = &str>)> {
+    let mut words = copy["metadata"]["annotations"][SPEC].text().split(' ');
+    let (whole, generation) = (words.next()?, words.next()?);
+    copy["metadata"]["generation"].as_i64().is_none_or(|now| generation.parse() == Ok(now)).then_some((whole, words))
 }
 
 fn each_own_container(copy: &mut Value, spec: &Value, edit: impl Fn(&mut Value, &Value)) {
@@ -43,7 +71,11 @@ fn each_own_container(copy: &mut Value, spec: &Value, edit: impl Fn(&mut Value, 
 }
 
 pub fn take_plain_changes(copy: &mut Value, spec: &Value) {
-    each_own_container(copy, spec, |container, own| container.copy_from(own, &["image"]));
+    each_own_container(copy, spec, |container, own| {
+        if !own["image"].is_null() {
+            container.copy_from(own, &["image"]);
+        }
+    });
     if !spec["activeDeadlineSeconds"].is_null() {
         copy.copy_from(spec, &["activeDeadlineSeconds"]);
     }
@@ -84,6 +116,22 @@ mod tests {
         assert!(has_spec(&pod("one"), &copy) && !has_spec(&pod("two"), &copy));
         copy.at("metadata").set("generation", 2);
         assert!(!has_spec(&pod("one"), &copy));
+    }
+
+    #[test]
+    fn an_update_leaves_a_webhooks_image_alone_unless_it_changes_that_image() {
+        let spec = |a: &str, b: &str| json!({"containers": [{"name": "a", "image": a}, {"name": "b", "image": b}]});
+        let mut copy = json!({"metadata": {"generation": 1}, "spec": spec("mirror/one", "mirror/one")});
+        note_spec(copy.at("metadata"), &spec("one", "one"), &json!(1));
+        let updated = |copy: &Value| {
+            let mut updated = copy["spec"].clone();
+            take_plain_changes(&mut updated, &not_yet_taken(&spec("one", "two"), copy));
+            updated
+        };
+        assert_eq!(updated(&copy), spec("mirror/one", "two"));
+        // Someone else has edited the copy since.
+        copy.at("metadata").set("generation", 2);
+        assert_eq!(updated(&copy), spec("one", "two"));
     }
 
     #[test]

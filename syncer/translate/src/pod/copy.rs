@@ -3,11 +3,12 @@
 use serde_json::{Value, json};
 use vc_tenancy::keys;
 
-use super::{changes, downward, gate, helpers, networking, placement, references};
+use super::{changes, downward, eviction, gate, helpers, networking, placement, references};
 use crate::Key;
 use crate::Profile;
 use crate::containers::{CONTAINER_LISTS, containers};
 use crate::json::Json;
+use crate::metadata::fit_annotations;
 use crate::settings::Settings;
 use crate::tokens;
 
@@ -20,6 +21,8 @@ pub struct Surroundings<'a> {
     pub priority_class: Option<&'a str>,
     pub isolation_labels: Vec<&'static str>,
     pub is_guest: bool,
+    /// Whether it is tied to a node of the tenant's own pool.
+    pub is_in_pool: bool,
 }
 
 pub fn copy(around: &Surroundings<'_>, pod: &Value) -> Value {
@@ -53,6 +56,11 @@ pub fn metadata(profile: &Profile, target: &Key, pod: &Value, isolation_labels: 
     downward::annotations(pod).for_each(|(key, value)| annotations.set(&key, value));
     annotations
         .set(keys::CONTAINERS, containers(&pod["spec"]).map(|it| it["name"].text()).collect::<Vec<_>>().join(","));
+    annotations.set(eviction::SAFE_TO_EVICT, eviction::is_safe_to_evict(pod).to_string());
+    if pod["metadata"]["name"] != target.name() {
+        annotations.set(keys::NAME, pod["metadata"]["name"].clone());
+    }
+    fit_annotations(&mut metadata);
     metadata
 }
 
@@ -78,7 +86,10 @@ fn spec(around: &Surroundings<'_>, pod: &Value) -> Value {
         spec.each(list).for_each(|it| container(it, profile));
     }
     spec.each("volumes").for_each(|it| volume(it, pod));
-    placement::translate(&mut spec, profile, &metadata["labels"]);
+    if metadata["name"] != around.target.name() {
+        downward::redirect_name(&mut spec);
+    }
+    placement::translate(&mut spec, profile, &metadata["labels"], around.is_in_pool);
     networking::use_tenant_dns(&mut spec, profile, metadata["namespace"].text(), &around.dns_addresses);
 
     let image = &around.settings.image;
@@ -159,6 +170,7 @@ mod tests {
                 priority_class: None,
                 isolation_labels: Vec::new(),
                 is_guest: false,
+                is_in_pool: false,
             };
             let metadata = json!({"namespace": "shop", "name": "p", "uid": "u1"});
             copy(&around, &json!({"metadata": metadata, "spec": spec, "status": {"qosClass": "Guaranteed"}}))
@@ -187,7 +199,7 @@ mod tests {
     #[test]
     fn helpers_come_first_meet_restricted_and_add_no_requests() {
         let limits = json!({"cpu": "50m", "memory": "1Gi"});
-        let own = json!({"subdomain": "peers", "containers": [{"name": "a", "resources": {"requests": limits, "limits": limits}}]});
+        let own = json!({"subdomain": "peers", "securityContext": {"runAsNonRoot": true}, "containers": [{"name": "a", "resources": {"requests": limits, "limits": limits}}]});
         let mut copy = translator(json!({"forcedRuntimeClass": "kata"}))(own.clone());
         assert_eq!(copy["metadata"]["annotations"][keys::CONTAINERS], "a");
         assert_eq!(policy::pod::usage(&copy["spec"]), policy::pod::usage(&own));
@@ -198,7 +210,7 @@ mod tests {
         );
         helpers.as_array_mut().unwrap().iter_mut().for_each(|helper| helper.set("name", "renamed"));
         let restricted = profile(json!({"podSecurity": "restricted"}));
-        assert_eq!(policy::pod::check(&restricted, &json!({"containers": helpers}), false), Ok(()));
+        assert_eq!(policy::pod::check(&restricted, &json!({"containers": helpers})), Ok(()));
     }
 
     #[test]

@@ -29,6 +29,18 @@ pub fn redirect(holder: &mut Value) {
     }
 }
 
+/// The same for each reference to the pod's name, in a copy whose own is shortened.
+pub fn redirect_name(part: &mut Value) {
+    match part {
+        Value::Array(items) => items.iter_mut().for_each(redirect_name),
+        _ if part["fieldRef"]["fieldPath"] == "metadata.name" => {
+            part.at("fieldRef").set("fieldPath", format!("metadata.annotations['{}']", keys::NAME));
+        }
+        Value::Object(members) => members.values_mut().for_each(redirect_name),
+        _ => {}
+    }
+}
+
 /// The annotations with the labels and annotations that the pod reads.
 pub fn annotations(pod: &Value) -> impl Iterator<Item = (String, String)> {
     let (spec, metadata) = (&pod["spec"], &pod["metadata"]);

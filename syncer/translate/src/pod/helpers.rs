@@ -1,9 +1,10 @@
-//! The init containers that the syncer adds and hides. They meet `restricted`, and change neither the pod's QoS class
-//! nor its requests and limits as a whole.
+//! The init containers that the syncer adds and hides. They meet `restricted` if the pod does, and change neither its
+//! QoS class nor its requests and limits as a whole.
 
 use serde_json::{Value, json};
 use vc_tenancy::{gate, restricted_security_context};
 
+use crate::containers::containers;
 use crate::hosts;
 use crate::json::Json;
 use crate::policy::pod::HOSTS;
@@ -32,8 +33,19 @@ pub fn add_gate(spec: &mut Value, pod: &Value, image: &str, command: &[&str]) {
 }
 
 pub fn add_hosts_writer(spec: &mut Value, pod: &Value, image: &str, full_name: &str) {
-    let writer = helper(HOSTS, &["vc-syncer", "write-hosts", "--", full_name, "/out/hosts"], pod, image);
+    let mut writer = helper(HOSTS, &["vc-syncer", "write-hosts", "--", full_name, "/out/hosts"], pod, image);
+    // The file is root's wherever root could write it. Other pods may be held to a policy that forbids root.
+    if containers(&pod["spec"]).any(|container| may_run_as_root(&pod["spec"], container)) {
+        writer
+            .at("securityContext")
+            .copy_from(&json!({"runAsUser": 0, "runAsNonRoot": false}), &["runAsUser", "runAsNonRoot"]);
+    }
     add_hosts(spec, writer, json!({"name": HOSTS, "emptyDir": {}}));
+}
+
+fn may_run_as_root(spec: &Value, container: &Value) -> bool {
+    let setting = |name| [container, spec].map(|it| &it["securityContext"][name]).into_iter().find(|it| !it.is_null());
+    setting("runAsNonRoot").is_none_or(|it| *it == false) && setting("runAsUser").is_none_or(|it| *it == 0)
 }
 
 /// Kata 3 makes an emptyDir inside the guest, where the kubelet can't find a `subPath`. So a guest's hosts file comes

@@ -4,10 +4,59 @@ use serde_json::{Value, json};
 use vc_tenancy::keys;
 
 use crate::Profile;
-use crate::json::Json;
+use crate::json::{Json, is_set};
 use crate::metadata::namespace_selector;
+use crate::policy::Policy;
 
-pub fn translate(spec: &mut Value, profile: &Profile, labels: &Value) {
+/// Those that take effect. A pod that is tied to a node of the tenant's own pool may tolerate anything.
+pub fn tolerations(policy: &Policy, spec: &Value, is_in_pool: bool) -> Vec<Value> {
+    let mut kept = Vec::new();
+    for toleration in spec["tolerations"].items() {
+        if is_in_pool || policy.tolerations.allows(toleration["key"].text()) {
+            kept.push(toleration.clone());
+        } else if toleration["key"].text().is_empty() {
+            // It stands for every key, so for each that is granted.
+            for key in policy.tolerations.names() {
+                let mut narrowed = toleration.clone();
+                narrowed.set("key", key.as_str());
+                kept.push(narrowed);
+            }
+        }
+    }
+    kept
+}
+
+/// About the tolerations that [`tolerations`] leaves out.
+pub fn warnings(policy: &Policy, spec: &Value, is_in_pool: bool) -> Vec<String> {
+    let keys = spec["tolerations"].items().iter().map(|toleration| toleration["key"].text());
+    let warning = |key: &str| match key {
+        "" => format!(
+            "a toleration without a key holds only for the taints granted to this cluster: {}",
+            policy.tolerations
+        ),
+        key => format!("the toleration of {key:?} has no effect (granted: {})", policy.tolerations),
+    };
+    keys.filter(|key| !is_in_pool && !policy.tolerations.allows(key)).map(warning).collect()
+}
+
+/// Outside the tenant's own pool, the scheduler still has its say about a node that the pod names.
+fn require_named_node(spec: &mut Value) {
+    let Some(node) = Some(spec.unset("nodeName")).filter(is_set) else { return };
+    let required = spec.at("affinity").at("nodeAffinity").at("requiredDuringSchedulingIgnoredDuringExecution");
+    let terms = required.list("nodeSelectorTerms");
+    if terms.is_empty() {
+        terms.push(json!({}));
+    }
+    for term in terms {
+        term.list("matchFields").push(json!({"key": "metadata.name", "operator": "In", "values": [node]}));
+    }
+}
+
+pub(super) fn translate(spec: &mut Value, profile: &Profile, labels: &Value, is_in_pool: bool) {
+    spec.set_or_omit("tolerations", tolerations(&profile.policy, spec, is_in_pool));
+    if !is_in_pool {
+        require_named_node(spec);
+    }
     for (key, value) in &profile.policy.node_selector {
         spec.at("nodeSelector").set(key, value.as_str());
     }
@@ -69,7 +118,7 @@ mod tests {
         let term = json!({"labelSelector": {}, "namespaceSelector": {}, "namespaces": ["a"], "matchLabelKeys": ["hash", "absent"]});
         let mut spec =
             json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term, {}]}}});
-        translate(&mut spec, &profile(json!({})), &json!({"hash": "1"}));
+        translate(&mut spec, &profile(json!({})), &json!({"hash": "1"}), false);
         let expected = json!({
             "labelSelector": {"matchLabels": {keys::CLUSTER: "key"}, "matchExpressions": [{"key": "hash", "operator": "In", "values": ["1"]},
                 {"key": keys::VC_NAME, "operator": "Exists"}]},
@@ -80,6 +129,28 @@ mod tests {
             spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"],
             json!([expected, {}])
         );
+    }
+
+    #[test]
+    fn only_granted_taints_are_tolerated_outside_the_pool() {
+        let policy = profile(json!({"tolerations": ["gpu", "spot"]})).policy;
+        let spec = json!({"tolerations": [{"key": "gpu"}, {"key": "control-plane"}, {"effect": "NoSchedule"}]});
+        let granted =
+            json!([{"key": "gpu"}, {"key": "gpu", "effect": "NoSchedule"}, {"key": "spot", "effect": "NoSchedule"}]);
+        assert_eq!((json!(tolerations(&policy, &spec, false)), warnings(&policy, &spec, false).len()), (granted, 2));
+        assert_eq!((tolerations(&policy, &spec, true).len(), warnings(&policy, &spec, true).len()), (3, 0));
+    }
+
+    #[test]
+    fn a_named_node_is_required_in_each_term() {
+        let required =
+            json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "a"}]}, {"matchExpressions": [{"key": "b"}]}]});
+        let mut spec = json!({"nodeName": "n", "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}});
+        require_named_node(&mut spec);
+        let terms =
+            &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
+        assert_eq!([&terms[0]["matchFields"][0]["values"][0], &terms[1]["matchFields"][0]["values"][0]], ["n"; 2]);
+        assert!(spec["nodeName"].is_null());
     }
 
     #[test]

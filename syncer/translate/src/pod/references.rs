@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
+use vc_tenancy::names::is_dns_subdomain;
 
 use crate::containers::CONTAINER_LISTS;
 use crate::json::Json;
@@ -52,6 +53,7 @@ pub fn may_name_secrets(spec: &str) -> bool {
     spec.contains("\"secret") || spec.contains("Secret")
 }
 
+/// Without the names that no object can have.
 pub fn of(spec: &Value) -> BTreeSet<(Referent, String)> {
     let mut found = BTreeSet::new();
     let containers = CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].items()).map(|it| (it, IN_CONTAINER));
@@ -80,7 +82,7 @@ fn read(value: &Value, path: &str, take: &mut impl FnMut(&str)) {
     match path.split_once('.') {
         Some(("*", rest)) => value.items().iter().for_each(|item| read(item, rest, take)),
         Some((field, rest)) => value.get(field).into_iter().for_each(|member| read(member, rest, take)),
-        None => value[path].as_str().into_iter().filter(|name| !name.is_empty()).for_each(take),
+        None => value[path].as_str().into_iter().filter(|name| is_dns_subdomain(name)).for_each(take),
     }
 }
 

@@ -20,8 +20,8 @@ const PROJECTED_SOURCES: [&str; 4] = ["configMap", "downwardAPI", "secret", "ser
 const MAX_CONTAINERS: usize = 200;
 const MAX_LIST_ITEMS: usize = 10_000;
 
-/// The checks that need nothing but the spec. A pod tied to a node of the tenant's own pool may tolerate anything.
-pub fn check(profile: &Profile, spec: &Value, is_in_pool: bool) -> Result<(), Refusal> {
+/// The checks that need nothing but the spec.
+pub fn check(profile: &Profile, spec: &Value) -> Result<(), Refusal> {
     let policy = &profile.policy;
     if containers(spec).count() > MAX_CONTAINERS || list_items(spec) > MAX_LIST_ITEMS {
         refuse!("a pod can have at most {MAX_CONTAINERS} containers, and {MAX_LIST_ITEMS} items in all of its lists");
@@ -41,12 +41,7 @@ pub fn check(profile: &Profile, spec: &Value, is_in_pool: bool) -> Result<(), Re
     if is_set(&spec["resourceClaims"]) {
         refuse!("resourceClaims are not allowed: this cluster has no dynamic resource allocation");
     }
-    let mut tolerated = spec["tolerations"].items().iter().map(|toleration| toleration["key"].text());
-    match tolerated.find(|key| !is_in_pool && !policy.tolerations.allows(key)) {
-        Some("") => refuse!("a toleration without a key is not allowed (allowed: {})", policy.tolerations),
-        Some(key) => refuse!("the toleration of {key:?} is not allowed (allowed: {})", policy.tolerations),
-        None => Ok(()),
-    }
+    Ok(())
 }
 
 fn list_items(value: &Value) -> usize {
@@ -190,16 +185,12 @@ mod tests {
             (json!({"containers": [{"name": "a", "args": vec![""; 10_000]}]}), "10000 items"),
             (json!({"schedulerName": "mine"}), "schedulerName"),
             (json!({"runtimeClassName": "runc"}), "runtimeClassName"),
-            (json!({"tolerations": [{"operator": "Exists"}]}), "without a key"),
             (json!({"nodeSelector": {"pool": "b"}}), "can only be \"a\""),
             (json!({"affinity": {"nodeAffinity": affinity}}), "\"gpu\""),
         ] {
-            assert!(check(&profile, &spec, false).unwrap_err().0.contains(cause), "{spec}");
+            assert!(check(&profile, &spec).unwrap_err().0.contains(cause), "{spec}");
         }
-        assert_eq!(
-            check(&profile, &json!({"nodeSelector": {"zone": "z", "pool": "a"}, "future": true}), false),
-            Ok(())
-        );
+        assert_eq!(check(&profile, &json!({"nodeSelector": {"zone": "z", "pool": "a"}, "future": true})), Ok(()));
     }
 
     #[test]
@@ -207,7 +198,7 @@ mod tests {
         let profile = profile(json!({"quota": {"cpu": "1"}}));
         let spec = |cpu: Value| json!({"containers": [{"name": "a", "resources": {"requests": {"cpu": cpu}}}]});
         assert_eq!(
-            [json!("1m"), json!("0"), Value::Null].map(|cpu| check(&profile, &spec(cpu), false).is_ok()),
+            [json!("1m"), json!("0"), Value::Null].map(|cpu| check(&profile, &spec(cpu)).is_ok()),
             [true, false, false]
         );
     }

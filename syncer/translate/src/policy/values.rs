@@ -60,6 +60,10 @@ pub struct Network {
 pub struct Allowlist(Vec<String>);
 
 impl Allowlist {
+    pub fn names(&self) -> &[String] {
+        &self.0
+    }
+
     pub fn allows(&self, name: &str) -> bool {
         self.0.iter().any(|allowed| allowed == name || allowed == "*")
     }

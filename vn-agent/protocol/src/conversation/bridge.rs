@@ -153,6 +153,10 @@ impl Conversation for ChannelBridge {
         self.socket.held
     }
 
+    fn remind(&self, to_client: &mut Vec<u8>) {
+        crate::websocket::encode(crate::websocket::PONG, &[], to_client);
+    }
+
     fn client_closed(&self) -> bool {
         self.socket.client_closed
     }

@@ -7,7 +7,7 @@ use crate::names::PodNames;
 use crate::route::MAX_PORTS;
 use crate::{Violation, within};
 
-/// A runtime's error may quote the command, which the URL limits to 64 KiB.
+/// A runtime's error may quote the command, and Linux limits each of its words to 128 KiB.
 const MAX_STATUS: usize = 256 * 1024;
 
 /// What the agent learns from a session's frames.

@@ -138,6 +138,12 @@ impl Conversation for WebSocketRelay {
         websocket::encode(CLOSE, &[&code.to_be_bytes()], &mut out.to_client);
     }
 
+    fn remind(&self, to_client: &mut Vec<u8>) {
+        if self.channels.purpose != Purpose::PortForward {
+            websocket::encode(websocket::PONG, &[], to_client);
+        }
+    }
+
     fn held(&self) -> usize {
         self.client.held()
     }

@@ -18,6 +18,7 @@ pub const SUPER_NAMESPACE: &str = "default-70b001-red-shop";
 
 pub fn pod() -> Arc<PodNames> {
     Arc::new(PodNames {
+        long_name: None,
         name: "web".into(),
         tenant_namespace: "shop".into(),
         tenant_uid: "7777-aaaa".into(),
