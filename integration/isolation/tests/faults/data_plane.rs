@@ -81,12 +81,14 @@ fn the_super_apiserver_is_down_for_as_long() {
     let member = Member::start(&witness);
     witness.apply(config_map("doomed", "a"));
     witness.copy("configmap/doomed");
+    // A real one loses its Lease and starts anew. The lab's has none, and would come back with every node given up.
+    let controller_manager = lab::stop("controller-manager");
     let down = lab::stop("apiserver");
     witness.kubectl(&["delete", "configmap/doomed"]);
     witness.apply(job("meanwhile", 1));
     sleep(OUTAGE);
     member.assert_undisturbed();
-    drop(down);
+    drop((down, controller_manager));
 
     witness.await_condition("job/meanwhile", "Complete");
     witness.await_no_copy("configmap/doomed");
