@@ -66,9 +66,10 @@ fn kata_routes(pod: &LabPod, arguments: &[&str]) -> Command {
     command
 }
 
+/// Null until the daemon has seen the pod.
 fn status(pod: &LabPod) -> Value {
     let all = eventually("the daemon", || kata_routes(pod, &["status", "-ojson"]).attempt());
-    serde_json::from_str::<Value>(&all).unwrap()[0].take()
+    serde_json::from_str::<Value>(&all).unwrap()[0].clone()
 }
 
 /// A new Service that leads to the pod itself has to arrive in its kernel.
