@@ -79,6 +79,8 @@ pub struct Options {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum UpstreamKind {
+    /// This node's kubelet, or the super apiserver while the kubelet's certificate can't be verified
+    Auto,
     /// This node's kubelet
     Kubelet,
     /// The super cluster's apiserver

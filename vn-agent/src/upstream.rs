@@ -1,7 +1,9 @@
 //! The kubelet or the super apiserver. Every request has a connection of its own, so tenants share none, and a refused
 //! upgrade leaves none open.
 
+use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -41,6 +43,13 @@ const MAX_REPORT: usize = 64 << 20;
 const READ_AHEAD: usize = 64 * 1024;
 
 pub struct Upstream {
+    first: Server,
+    /// For a kubelet that signs its own certificate, as kubeadm's do. The super apiserver has its own way to trust it.
+    detour: Option<Server>,
+    is_detour_logged: AtomicBool,
+}
+
+struct Server {
     dialect: Dialect,
     host: String,
     port: u16,
@@ -56,11 +65,66 @@ pub struct Upstream {
 
 impl Upstream {
     pub fn new(options: &Options, apiserver: &kube::Config) -> anyhow::Result<Self> {
-        let (dialect, config, kubelet_root) = match options.upstream {
-            UpstreamKind::Kubelet => (Dialect::Kubelet, kubelet_config(&options.kubelet, apiserver)?, String::new()),
-            UpstreamKind::Apiserver => {
-                (Dialect::Apiserver, apiserver.clone(), format!("/api/v1/nodes/{}/proxy", options.node_name))
+        let server = |dialect| Server::new(dialect, options, apiserver);
+        // An operator who has said how to verify the kubelet is to learn when that fails.
+        let is_told = options.kubelet.certificate_authority.is_some() || options.kubelet.server_name.is_some();
+        let (first, detour) = match options.upstream {
+            UpstreamKind::Auto if !is_told => (server(Dialect::Kubelet)?, Some(server(Dialect::Apiserver)?)),
+            UpstreamKind::Auto | UpstreamKind::Kubelet => (server(Dialect::Kubelet)?, None),
+            UpstreamKind::Apiserver => (server(Dialect::Apiserver)?, None),
+        };
+        Ok(Self { first, detour, is_detour_logged: AtomicBool::new(false) })
+    }
+
+    pub async fn ask_for_pod(
+        &self,
+        method: Method,
+        wanted: &PodRequest,
+        names: &PodNames,
+        headers: HeaderMap,
+    ) -> Result<Response<Incoming>, Refusal> {
+        let (server, stream) = self.connect().await.map_err(unreachable)?;
+        let wanted = PodRequest { pod: names.name.clone(), ..wanted.clone() };
+        let target = format!("{}{}", server.prefix, wanted.upstream_target(server.dialect, &names.super_namespace));
+        let mut request = Request::new(Empty::new());
+        (*request.method_mut(), *request.headers_mut()) = (method, headers);
+        server.send(stream, request, &target).await.map_err(unreachable)
+    }
+
+    pub async fn scrape(&self, report: Report) -> Result<Bytes, Refusal> {
+        let scrape = async {
+            let (server, stream) = self.connect().await?;
+            let target = format!("{}{}{}", server.prefix, server.kubelet_root, report.path());
+            let response = server.send(stream, Request::new(Empty::new()), &target).await?;
+            ensure!(response.status() == StatusCode::OK, "{} gave {}", report.path(), response.status());
+            collect(response, MAX_REPORT).await
+        };
+        timeout(ANSWER_TIMEOUT, scrape).await.map_err(unreachable)?.map_err(unreachable)
+    }
+
+    async fn connect(&self) -> anyhow::Result<(&Server, TlsStream<UpstreamSide>)> {
+        match (self.first.connect().await, &self.detour) {
+            (Err(error), Some(detour)) if is_unverified(&error) => {
+                if !self.is_detour_logged.swap(true, Relaxed) {
+                    tracing::info!(%error, "the kubelet can't be verified, so pods are reached through the apiserver");
+                }
+                Ok((detour, detour.connect().await?))
             }
+            (stream, _) => Ok((&self.first, stream?)),
+        }
+    }
+}
+
+fn is_unverified(error: &anyhow::Error) -> bool {
+    let cause = error.downcast_ref::<io::Error>().and_then(|error| error.get_ref()?.downcast_ref());
+    matches!(cause, Some(rustls::Error::InvalidCertificate(_)))
+}
+
+impl Server {
+    fn new(dialect: Dialect, options: &Options, apiserver: &kube::Config) -> anyhow::Result<Self> {
+        let (config, kubelet_root) = match dialect {
+            Dialect::Kubelet => (kubelet_config(&options.kubelet, apiserver)?, String::new()),
+            Dialect::Apiserver => (apiserver.clone(), format!("/api/v1/nodes/{}/proxy", options.node_name)),
         };
         let url = &config.cluster_url;
         let authority = url.authority().context("the upstream's URL has no host")?;
@@ -88,36 +152,16 @@ impl Upstream {
         })
     }
 
-    pub async fn ask_for_pod(
+    async fn send(
         &self,
-        method: Method,
-        wanted: &PodRequest,
-        names: &PodNames,
-        headers: HeaderMap,
-    ) -> Result<Response<Incoming>, Refusal> {
-        let wanted = PodRequest { pod: names.name.clone(), ..wanted.clone() };
-        let target = format!("{}{}", self.prefix, wanted.upstream_target(self.dialect, &names.super_namespace));
-        let mut request = Request::new(Empty::new());
-        (*request.method_mut(), *request.headers_mut()) = (method, headers);
-        self.send(request, &target).await.map_err(unreachable)
-    }
-
-    pub async fn scrape(&self, report: Report) -> Result<Bytes, Refusal> {
-        let scrape = async {
-            let target = format!("{}{}{}", self.prefix, self.kubelet_root, report.path());
-            let response = self.send(Request::new(Empty::new()), &target).await?;
-            ensure!(response.status() == StatusCode::OK, "{} gave {}", report.path(), response.status());
-            collect(response, MAX_REPORT).await
-        };
-        timeout(ANSWER_TIMEOUT, scrape).await.map_err(unreachable)?.map_err(unreachable)
-    }
-
-    async fn send(&self, mut request: Request<Empty<Bytes>>, target: &str) -> anyhow::Result<Response<Incoming>> {
+        mut stream: TlsStream<UpstreamSide>,
+        mut request: Request<Empty<Bytes>>,
+        target: &str,
+    ) -> anyhow::Result<Response<Incoming>> {
         request.headers_mut().insert(HOST, self.authority.parse()?);
         if let Some(credentials) = &self.credentials {
             request = authorize(credentials, request).await.map_err(|error| anyhow!(error))?.into_body();
         }
-        let mut stream = timeout(CONNECT_TIMEOUT, self.connect()).await.context("no TLS connection")??;
         long_url::set_target(&mut request, target, &mut stream).await?;
         let (mut sender, connection) =
             http1::Builder::new().max_buf_size(READ_AHEAD).handshake(TokioIo::new(stream)).await?;
@@ -127,6 +171,10 @@ impl Upstream {
     }
 
     async fn connect(&self) -> anyhow::Result<TlsStream<UpstreamSide>> {
+        timeout(CONNECT_TIMEOUT, self.handshake()).await.context("no TLS connection")?
+    }
+
+    async fn handshake(&self) -> anyhow::Result<TlsStream<UpstreamSide>> {
         let socket = TcpStream::connect((self.host.as_str(), self.port)).await?;
         socket.set_nodelay(true)?;
         let keepalive = socket2::TcpKeepalive::new().with_time(CONNECT_TIMEOUT).with_interval(CONNECT_TIMEOUT);

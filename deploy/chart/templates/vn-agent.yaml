@@ -9,15 +9,14 @@ rules:
   - {apiGroups: [tenancy.x-k8s.io], resources: [virtualclusters], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces, pods], verbs: [list, watch]}
   - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [create, get]}
-  {{- if eq $agent.upstream "kubelet" }}
+  {{- if ne $agent.upstream "apiserver" }}
   # The kubelet has no narrower permission for exec, attach, port-forward and logs.
   - {apiGroups: [""], resources: [nodes/proxy], verbs: [get, create]}
   - {apiGroups: [""], resources: [nodes/stats, nodes/metrics], verbs: [get]}
-  {{- else if eq $agent.upstream "apiserver" }}
+  {{- end }}
+  {{- if ne $agent.upstream "kubelet" }}
   - {apiGroups: [""], resources: [pods/exec, pods/attach, pods/portforward], verbs: [get, create]}
   - {apiGroups: [""], resources: [pods/log, nodes/proxy], verbs: [get]}
-  {{- else }}
-  {{- fail "vnAgent.upstream must be kubelet or apiserver" }}
   {{- end }}
 ---
 apiVersion: apps/v1

@@ -6,7 +6,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use vc_harness::lab::{self, NODES};
-use vc_harness::{Cluster, DEADLINE, Namespace, Run, SYSTEM_NAMESPACE, Tenant, eventually, eventually_eq};
+use vc_harness::{
+    Cluster, DEADLINE, Namespace, Run, SYSTEM_NAMESPACE, Tenant, assert_contains, eventually, eventually_eq,
+};
 use vn_agent_integration::clients::{Kubectl, Running, WEB_SERVER, check_python};
 use vn_agent_integration::installed::{self, AGENTS};
 
@@ -134,6 +136,17 @@ fn the_super_apiserver_serves_as_upstream_while_certificates_are_renewed() {
     }
     let _stopped = lab::stop("kubelet-node-2");
     assert_fail_with(sessions, "vn-agent: the connection to the kubelet was lost");
+}
+
+/// To the agent it is then like one of kubeadm's, which sign their own certificates.
+#[test]
+#[ignore = "slow: two rollouts"]
+fn by_default_a_kubelet_that_can_not_be_verified_is_reached_through_the_super_apiserver() {
+    let scene = Scene::new("unverified");
+    let _changed = lab::reconfigure(&["--set=vnAgent.extraArgs={--kubelet-address=127.0.0.1}"]);
+    await_old_agents_gone();
+    scene.kubectls[0].check_everything();
+    assert_contains(&system().kubectl(&["logs", &second_agent(".metadata.name")]), "the kubelet can't be verified");
 }
 
 #[test]
