@@ -11,3 +11,19 @@ syncer:
       nodePool: {lab.local/pool: granted}
       ingressDomains: [granted.example]
       maxDrainDelaySeconds: 30
+    default/scheduling:
+      nodePool: {kubernetes.io/os: linux}
+      ownScheduler: true
+    # The loosest policy, for Kubernetes' conformance tests.
+    default/conformant:
+      podSecurity: privileged
+      volumeTypes: ["*"]
+      runtimeClasses: ["*"]
+      tolerations: ["*"]
+      nodePool: {kubernetes.io/os: linux}
+      ownScheduler: true
+      nodePorts: true
+      loadBalancers: true
+      ingressDomains: ["*"]
+      metadata: {blockedDomains: [], blockedPrefixes: []}
+      network: {isolated: false}

@@ -37,6 +37,8 @@ pub const TENANT: &str = "tenancy.x-k8s.io/tenant";
 pub const USAGE: &str = "tenancy.x-k8s.io/usage";
 /// Annotation on the syncer's Lease for a tenant: why the tenant is not being synced. Absent while it is.
 pub const SYNC_ERROR: &str = "tenancy.x-k8s.io/sync-error";
+/// Annotation on the syncer's Lease for a tenant: `true` if its policy has the manager run a scheduler for it.
+pub const OWN_SCHEDULER: &str = "tenancy.x-k8s.io/own-scheduler";
 /// Annotation that earlier releases put on namespaces and claims. Nothing reads it.
 pub const RESTORE_COUNT: &str = "tenancy.x-k8s.io/restore-count";
 /// Label on a VirtualCluster: `true` asks for its ClusterVersion as that is now. The manager then removes the label.

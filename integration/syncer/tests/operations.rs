@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use syncer_integration::manifest::{
-    budget, claim, container, list, object, pod, pod_with_volumes, service, template, workload,
+    budget, claim, container, list, object, pod, pod_with_volumes, service, template, web, workload,
 };
 use syncer_integration::{IDLE, Site, Temporary, assert_contains, claims, old_tenant};
 use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, Tenant, eventually, eventually_eq, lab};
@@ -158,6 +158,18 @@ fn a_token_that_falls_due_while_the_syncer_is_away_is_refreshed() {
     assert_eq!(second["exp"].as_u64().unwrap() - second["iat"].as_u64().unwrap(), 600);
     assert_eq!(site.field("pod/p", ".status.containerStatuses[0].restartCount"), "0");
     lab::command(&["wait"]).succeeds();
+}
+
+#[test]
+#[ignore = "slow: waits for two scans"]
+fn an_address_from_an_added_service_range_works() {
+    let _alone = alone();
+    let site = Site::in_tenant("alpha");
+    let range = object("networking.k8s.io/v1/ServiceCIDR", "added", json!({"spec": {"cidrs": ["10.97.0.0/28"]}}));
+    let _range = Temporary::new(&Cluster::super_cluster(), range);
+    site.apply(web("web", json!({})));
+    eventually("the range to be known", || site.try_apply(service("web", json!({"clusterIP": "10.97.0.9"}))));
+    site.await_page("web", "10.97.0.9", "web");
 }
 
 /// The syncer's count of its writes, by cluster and kind, but for Leases.

@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use serde::Deserialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use syncer_cache::api::{Fields, Resource, field};
 use syncer_cache::{Definition, Entry, Index, Keep, Kind, Side, Tag};
 pub use syncer_engine::ownership::NAMESPACE;
@@ -13,7 +13,7 @@ use syncer_translate::network::rules;
 use syncer_translate::pod::references::{self, Referent};
 use syncer_translate::policy::survey;
 use syncer_translate::reserved::Reserved;
-use syncer_translate::{Key, node};
+use syncer_translate::{Key, node, pod};
 use vc_tenancy::{keys, names};
 
 pub static API_SERVER_SERVICE: LazyLock<Key> = LazyLock::new(|| Key::new("default", "kubernetes"));
@@ -69,6 +69,8 @@ pub static USES_SECRET: Index = Index::new("uses-secret");
 /// A pod's node and, for a copy, its cluster key. A DaemonSet's pod, which only follows the others, has [`DAEMON`] instead.
 pub static ON_NODE: Index = Index::new("on-node");
 const DAEMON: &str = "_daemon";
+/// The node of a pod that has not ended, and the pod's [share](node::room::share_of) of it.
+pub static SHARE: Index = Index { name: "share", is_always_kept: true };
 /// One that a node or a running pod has, or that a hand-written endpoint names.
 pub static ADDRESS: Index = Index { name: "address", is_always_kept: true };
 /// A node's range for pods, or a range of a policy that may hold the addresses of pods.
@@ -105,29 +107,52 @@ fn address_tag(text: &Value) -> Option<Tag> {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PodFacts {
-    node_name: String,
     phase: String,
     #[serde(rename = "podIPs")]
     pod_ips: Value,
     labels: Strings,
 }
 
+/// What of a pod's spec says where it is, and how large.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Footing {
+    node_name: String,
+    init_containers: Vec<Size>,
+    containers: Vec<Size>,
+    resources: Value,
+    overhead: Value,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Size {
+    resources: Value,
+    restart_policy: Value,
+}
+
 fn facts(pod: &Fields<'_>, part: &str) -> PodFacts {
     field(pod, part).unwrap_or_default()
 }
 
-fn address_tags(pod: &Fields<'_>) -> Vec<Tag> {
+/// What a pod of the super cluster holds until it ends: its addresses, and a share of its node.
+fn holding_tags(pod: &Fields<'_>, footing: &Footing) -> Vec<Tag> {
     let status = facts(pod, "status");
-    let addresses = status.pod_ips.items().iter().filter(|_| !matches!(&*status.phase, "Succeeded" | "Failed"));
-    addresses.filter_map(|address| address_tag(&address["ip"])).collect()
+    if matches!(&*status.phase, "Succeeded" | "Failed") {
+        return Vec::new();
+    }
+    let node = Some(&footing.node_name).filter(|node| !node.is_empty());
+    let share = node.map(|node| SHARE.key(Key::new(node, &node::room::share_of(&json!(footing)))));
+    status.pod_ips.items().iter().filter_map(|address| address_tag(&address["ip"])).chain(share).collect()
 }
 
 fn pod_tags(side: Side, namespace: &str, pod: &Fields<'_>) -> Vec<Tag> {
     let (mut tags, mut cluster_key) = (Vec::new(), String::new());
+    let footing: Footing = field(pod, "spec").unwrap_or_default();
     if side == Side::Super {
         let mut labels = facts(pod, "metadata").labels;
         cluster_key = labels.remove(keys::CLUSTER).unwrap_or_default();
-        tags = address_tags(pod);
+        tags = holding_tags(pod, &footing);
         tags.extend(labels.contains_key(NODE_DNS).then(|| USES_NODE_DNS.key(Key::global(namespace))));
     } else if pod.get("spec").is_some_and(|spec| references::may_name_secrets(spec.get())) {
         let used = references::of(&field(pod, "spec").unwrap_or_default()).into_iter();
@@ -137,7 +162,7 @@ fn pod_tags(side: Side, namespace: &str, pod: &Fields<'_>) -> Vec<Tag> {
     if is_daemon(side, pod) {
         cluster_key = DAEMON.to_owned();
     }
-    let node = Some(facts(pod, "spec").node_name).filter(|node| !node.is_empty());
+    let node = Some(footing.node_name).filter(|node| !node.is_empty());
     tags.extend(node.map(|node| ON_NODE.key(Key::new(&node, &cluster_key))));
     tags
 }
@@ -152,11 +177,12 @@ fn is_daemon(side: Side, pod: &Fields<'_>) -> bool {
         Side::Tenant => metadata["ownerReferences"].clone(),
         Side::Super => serde_json::from_str(metadata["annotations"][keys::OWNER_REFERENCES].text()).unwrap_or_default(),
     };
-    !owners.find("kind", "DaemonSet").is_null()
+    pod::is_daemon(&owners)
 }
 
 fn other_pod_tags(_: Side, namespace: &str, pod: &Fields<'_>) -> Vec<Tag> {
-    let (mut tags, labels) = (address_tags(pod), facts(pod, "metadata").labels);
+    let (mut tags, labels) =
+        (holding_tags(pod, &field(pod, "spec").unwrap_or_default()), facts(pod, "metadata").labels);
     let is_controller_manager = labels.get(keys::COMPONENT).is_some_and(|name| name == "controller-manager");
     if is_controller_manager && labels.get(keys::TRUSTS_NODES).is_none_or(|value| value != "true") {
         tags.push(MONITORS_NODES.key(Key::global(namespace)));

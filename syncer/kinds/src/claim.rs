@@ -1,6 +1,7 @@
 //! PersistentVolumeClaims go down. The super cluster binds them, and the syncer repeats that in the tenant.
 
 mod deletions;
+mod selection;
 
 use serde_json::{Value, json};
 use syncer_cache::api::Deletion;
@@ -11,6 +12,7 @@ use syncer_translate::policy::quantity::Quantity;
 use syncer_translate::policy::quota::{Amount, Usage};
 use syncer_translate::{Key, Refusal, refuse, withheld};
 
+use self::selection::SELECTED_NODE;
 use crate::catalog::{CLAIM, STORAGE_CLASS, VOLUME, claim_of};
 use crate::classes;
 
@@ -20,7 +22,7 @@ const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 /// What a scheduler and the volume controllers write on a claim.
 const NOTED_BY_CONTROLLERS: [&str; 4] = [
-    "volume.kubernetes.io/selected-node",
+    SELECTED_NODE,
     "volume.kubernetes.io/storage-provisioner",
     "volume.beta.kubernetes.io/storage-provisioner",
     "volume.kubernetes.io/storage-resizer",
@@ -31,6 +33,7 @@ pub fn handler() -> Handler {
         interests: vec![
             Interest::InTenant(Side::Tenant, CLAIM, deletions::on_claim),
             Interest::InTenant(Side::Super, CLAIM, on_copy),
+            Interest::InTenant(Side::Super, CLAIM, selection::on_copy),
         ],
         check,
         warnings: |tenant, claim| withheld::warnings(&tenant.profile.filter, &claim["metadata"]),
@@ -124,6 +127,11 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
         desired.at("spec").set("storageClassName", class_of(tenant, &claim)?);
     }
     let mut copy = pair.apply_with(&desired, |copy| take_size(copy, &claim)).await?.value();
+    if let Some(node) = selection::for_copy(tenant, key, &claim, &copy) {
+        tenant.check_budget()?;
+        copy.at("metadata").at("annotations").set(SELECTED_NODE, node);
+        copy = tenant.super_cluster.update(CLAIM, Part::Main, &copy).await?.value();
+    }
 
     if copy["status"]["phase"] == "Bound" && claim["spec"]["volumeName"] != copy["spec"]["volumeName"] {
         return bind(tenant, claim, &copy).await.map(|()| Next::Rest);

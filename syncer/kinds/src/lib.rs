@@ -12,6 +12,7 @@ mod namespace;
 pub mod network;
 mod node;
 mod node_lease;
+mod node_room;
 pub mod pod;
 pub mod service;
 mod service_account;
@@ -31,6 +32,7 @@ pub fn built_in(settings: &Settings) -> Vec<Handler> {
         classes::handler(catalog::RUNTIME_CLASS),
         node::handler(),
         node_lease::handler(),
+        node_room::handler(),
         service_account::handler(),
         config::config_maps(),
         config::secrets(),

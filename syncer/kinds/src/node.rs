@@ -10,10 +10,11 @@ use syncer_cache::{Change, Kind, Side, lock};
 use syncer_engine::{Context, Handler, Interest, Next, Outcome, Platform, Problem, mirror, mirrored_metadata};
 use syncer_translate::Key;
 use syncer_translate::json::Json;
-use syncer_translate::node::{drop_outdated_labels, translate, update_spec};
+use syncer_translate::node::{keep_added_resources, room, translate, update};
 use tokio::time::Instant;
 
 use crate::catalog::{NODE, ON_NODE, POD, node_of};
+use crate::node_room;
 
 /// A node outlives its last pod by this long, so that it does not come and go with every Job.
 const LINGER: Duration = Duration::from_secs(10);
@@ -87,7 +88,14 @@ pub async fn ensure(tenant: &Context, name: &str) -> Result<(), Problem> {
 }
 
 async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
-    let (real, is_shown) = (tenant.super_cluster.cached(NODE, key), tenant.cluster.cached(NODE, key).is_some());
+    let (real, shown) = (tenant.super_cluster.cached(NODE, key), tenant.cluster.cached(NODE, key));
+    let is_shown = shown.is_some();
+    let taken_by_others = if is_in_pool(tenant, key.name()) {
+        node_room::follow(tenant, key)
+    } else {
+        node_room::forget(tenant, key);
+        Vec::new()
+    };
     let is_used =
         is_needed(tenant, key.name()) || (is_shown && tenant.cluster.has(POD, &ON_NODE.key(Key::new(key.name(), ""))));
     let lingers = {
@@ -110,13 +118,13 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
     let mut desired = real
         .filter(|_| is_used || lingers.is_some())
         .map(|real| translate(real.value(), mirrored_metadata(&real), policy, shown_labels));
-    let edit = |image: &mut Value, desired: &Value| {
-        drop_outdated_labels(image, desired, policy, shown_labels);
-        update_spec(image, desired);
-    };
+    if let Some(status) = desired.as_mut().map(|node| node.at("status")) {
+        room::deduct(status, &taken_by_others);
+        shown.iter().for_each(|image| keep_added_resources(status, &image.value()));
+    }
     let status = desired.as_ref().map(|node| node["status"].clone());
     desired.iter_mut().filter(|_| !is_shown).for_each(stamp_heartbeat);
-    let image = mirror(tenant, NODE, key, desired.as_ref(), edit).await?;
+    let image = mirror(tenant, NODE, key, desired.as_ref(), update).await?;
     if let (Some(image), Some(status)) = (image, status) {
         tenant.cluster.set_stamped_status(NODE, &image, &image.value(), status, stamp_heartbeat).await?;
     }

@@ -23,7 +23,7 @@ use syncer_translate::{Key, policy, refuse};
 
 pub use self::review::{check_template, template_warnings};
 use crate::catalog::{NETWORK_POLICY, ON_NODE, POD};
-use crate::{node, tokens};
+use crate::{node, node_room, tokens};
 
 /// A held pod is woken when its turn comes. This is in case it is not.
 const WHILE_HELD: Duration = Duration::from_secs(600);
@@ -74,12 +74,19 @@ async fn sync(tenant: &Context, key: &Key) -> Result<Stage, Problem> {
     let Some(original) = pair.current_original(Deletion::after(0)).await? else { return Ok(Stage::Other(Next::Rest)) };
     let pod = original.value();
     let Some(copy) = pair.copy.clone() else {
-        if last_state.is_some() || status::was_created(&pod) || tokens::exist_for(tenant, &original) {
+        if last_state.is_some() || status::was_created(&tenant.profile, &pod) || tokens::exist_for(tenant, &original) {
             ending::without_copy(&pair, &original, &pod, last_state.as_deref()).await?;
         } else if original.deleting {
             ending::finish(&pair, &original, &pod).await?;
         // While it has gates, what it asks of a node may still change.
         } else if !is_set(&pod["spec"]["schedulingGates"]) && !has_ended(&pod) {
+            if tenant.profile.policy.leaves_to_tenant(&pod["spec"]) {
+                node_room::note_scheduler(tenant);
+                if !is_set(&pod["spec"]["nodeName"]) {
+                    review::check(tenant, &pod)?;
+                    return Ok(Stage::Other(Next::Rest));
+                }
+            }
             if !pacing::admit(tenant, key) {
                 return Ok(Stage::Other(Next::After(WHILE_HELD)));
             }
@@ -114,7 +121,7 @@ async fn pull(pair: &Pair<'_>, original: &Arc<Entry>, pod: &Value, copy: &Value)
         ("", _) if original.deleting => return Ok(()),
         ("", real) => return bind(tenant, original, real).await,
         (bound, _) => {
-            refuse!("the pod was bound to {bound}, but only this cluster's own scheduler can place it; delete it")
+            refuse!("the pod was bound to {bound}, but the shared cluster's scheduler was to place it; delete it")
         }
     }
     if !take_transparent_metadata(pair, pod, copy).await? {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use serde_json::Value;
-use syncer_cache::api::{ApiError, Resource, found};
+use syncer_cache::api::{Api, ApiError, Resource, found};
 use syncer_cache::{Change, lock};
 use syncer_engine::{Handler, Interest, Platform};
 use syncer_translate::Key;
@@ -17,13 +17,15 @@ use tokio::sync::Notify;
 use crate::catalog::{ADDRESS, ENDPOINT_SLICE, NAMESPACE, NETWORK_POLICY, NODE, OTHER_POD, POD, USES_NODE_DNS};
 
 /// Kubernetes has them from 1.33, so they are asked for and not watched.
-const SERVICE_CIDRS: Resource = Resource::new("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
+pub const SERVICE_CIDRS: Resource = Resource::new("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
 /// Nodes come in bursts, and a survey reads all of them.
 const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Surveyor {
     survey: Mutex<Arc<Survey>>,
+    /// Those of the ServiceCIDRs beside `kubernetes`.
+    added_service_ranges: Mutex<Vec<IpNet>>,
     outdated: Notify,
     has_ipv6_pods: AtomicBool,
 }
@@ -42,6 +44,10 @@ pub(crate) fn handler() -> Handler {
 
 pub(crate) fn survey(platform: &Platform) -> Arc<Survey> {
     lock(&platform.state::<Surveyor>().survey).clone()
+}
+
+pub fn added_service_ranges(platform: &Platform) -> Vec<IpNet> {
+    lock(&platform.state::<Surveyor>().added_service_ranges).clone()
 }
 
 fn on_node(platform: &Platform, change: &Change) {
@@ -82,11 +88,21 @@ pub async fn start(platform: Arc<Platform>) -> Result<impl Future<Output = ()>, 
 }
 
 async fn service_ranges(platform: &Platform) -> Result<Vec<IpNet>, ApiError> {
-    let body = found(platform.super_cluster.api.read(&SERVICE_CIDRS, &SERVICE_CIDRS.collection("")).await)?;
-    let list: Value = body.map(|body| serde_json::from_slice(&body)).transpose()?.unwrap_or_default();
-    let listed = list["items"].items().iter().flat_map(|item| item["spec"]["cidrs"].items());
-    let listed = listed.filter_map(|range| range.text().parse().ok());
-    Ok(listed.chain(platform.settings.service_ranges.iter().copied()).collect())
+    let listed = listed_service_ranges(&platform.super_cluster.api).await?.unwrap_or_default();
+    let added = listed.iter().filter(|(name, _)| name != "kubernetes").map(|(_, range)| *range);
+    *lock(&platform.state::<Surveyor>().added_service_ranges) = added.collect();
+    Ok(listed.into_iter().map(|(_, range)| range).chain(platform.settings.service_ranges.iter().copied()).collect())
+}
+
+/// Each range with the name of its ServiceCIDR. `None` for an apiserver that is too old to have them.
+pub async fn listed_service_ranges(api: &Api) -> Result<Option<Vec<(String, IpNet)>>, ApiError> {
+    let Some(body) = found(api.read(&SERVICE_CIDRS, &SERVICE_CIDRS.collection("")).await)? else { return Ok(None) };
+    let (list, mut ranges) = (serde_json::from_slice::<Value>(&body)?, Vec::new());
+    for item in list["items"].items() {
+        let own = item["spec"]["cidrs"].items().iter().filter_map(|range| range.text().parse().ok());
+        ranges.extend(own.map(|range| (item["metadata"]["name"].text().to_owned(), range)));
+    }
+    Ok(Some(ranges))
 }
 
 fn renew(platform: &Platform, service_ranges: &[IpNet]) {

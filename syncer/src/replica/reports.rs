@@ -1,4 +1,4 @@
-//! Tells the manager, in each tenant's Lease, what the tenant uses and why it is not synced.
+//! Tells the manager, in each tenant's Lease, what the tenant uses, whether it needs a scheduler, and why it is not synced.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -33,6 +33,8 @@ pub struct Reports {
 struct Report {
     usage: Option<(Usage, Instant)>,
     error: Option<String>,
+    /// Unknown until the tenant has connected.
+    own_scheduler: Option<bool>,
     /// The Lease's, once it said this.
     version: u64,
 }
@@ -57,6 +59,7 @@ impl Reports {
             let report = Report {
                 usage: kept.or_else(|| Some((usage(uid)?, now))),
                 error: session.error(),
+                own_scheduler: platform.tenant(uid).map(|tenant| tenant.profile.policy.own_scheduler),
                 version: lease.version,
             };
             if last != Some(&report) {
@@ -78,6 +81,9 @@ async fn annotate(engine: &Engine, me: &str, lease: Value, mut report: Report) -
     let mut object = lease.clone();
     let mut annotations = object.at("metadata").unset("annotations");
     annotations.set(keys::SYNC_ERROR, report.error.clone());
+    if let Some(own_scheduler) = report.own_scheduler {
+        annotations.set(keys::OWN_SCHEDULER, own_scheduler.then_some("true"));
+    }
     if let Some((usage, _)) = report.usage {
         annotations.set(keys::USAGE, usage.amounts().to_string());
     }

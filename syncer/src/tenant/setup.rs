@@ -3,6 +3,7 @@
 mod dns;
 mod endpoint;
 mod objects;
+mod service_ranges;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -30,7 +31,8 @@ pub async fn ensure(tenant: &Context, identity: &Identity) -> anyhow::Result<()>
     };
     let dns = async { dns::ensure_server(tenant).await.context("can't install CoreDNS") };
     let endpoint = async { endpoint::ensure(tenant, identity).await.context("can't install the webhooks") };
-    tokio::try_join!(fence, dns, endpoint)?;
+    let ranges = async { service_ranges::ensure(tenant).await.context("can't add the super cluster's ServiceCIDRs") };
+    tokio::try_join!(fence, dns, endpoint, ranges)?;
     if !is_set_up(tenant) && (dns::lacks_service(tenant) || api_server::is_misplaced(tenant)) {
         endpoint::await_webhook(tenant).await.context("the tenant's apiserver does not reach the syncer's webhook")?;
     }

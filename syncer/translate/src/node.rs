@@ -1,4 +1,6 @@
-//! What a tenant is shown of a real node.
+//! What a tenant is shown of a real node. What the tenant adds to that stays, as it would on a kubelet's node.
+
+pub mod room;
 
 use serde_json::{Value, json};
 use vc_tenancy::{VN_AGENT_PORT, keys};
@@ -6,10 +8,14 @@ use vc_tenancy::{VN_AGENT_PORT, keys};
 use crate::json::Json;
 use crate::policy::Policy;
 
-/// Keeps DaemonSets off the nodes that are visible only because a pod happens to run there.
+/// Keeps DaemonSets and the tenant's schedulers off the nodes that are visible only because a pod happens to run there.
 const OUTSIDE_POOL: &str = "tenancy.x-k8s.io/outside-pool";
-/// Annotation: the keys of the taints that the syncer has set.
+/// Annotations: the keys of the taints, labels and resources that the syncer has set, joined by commas.
 const TAINTS: &str = "tenancy.x-k8s.io/taints";
+const LABELS: &str = "tenancy.x-k8s.io/labels";
+const RESOURCES: &str = "tenancy.x-k8s.io/resources";
+/// Annotation, `true` while the tenant may cordon the node. It may not uncordon one that the operator has cordoned.
+const MAY_CORDON: &str = "tenancy.x-k8s.io/may-cordon";
 
 /// Images and volumes are other tenants' too. Heartbeats would make every node a reason to write.
 pub fn trim(node: &mut Value) {
@@ -26,29 +32,20 @@ fn shows_label(key: &str, policy: &Policy, shown_labels: &[String]) -> bool {
         || shown_labels.iter().any(|prefix| key.starts_with(prefix))
 }
 
-pub fn drop_outdated_labels(image: &mut Value, desired: &Value, policy: &Policy, shown_labels: &[String]) {
-    // The tenant's controller-manager would put these back at once.
-    let is_derived = |key: &str| matches!(key, "beta.kubernetes.io/os" | "beta.kubernetes.io/arch");
-    if let Some(labels) = image.at("metadata").at("labels").as_object_mut() {
-        labels.retain(|key, _| {
-            !shows_label(key, policy, shown_labels) || is_derived(key) || !desired["metadata"]["labels"][key].is_null()
-        });
-    }
-}
-
 /// `metadata` marks it as the real node's image.
 pub fn translate(mut node: Value, mut metadata: Value, policy: &Policy, shown_labels: &[String]) -> Value {
-    for (key, value) in node["metadata"]["labels"].strings() {
-        if shows_label(&key, policy, shown_labels) {
-            metadata.at("labels").set(&key, value);
-        }
-    }
+    let mut labels = node["metadata"]["labels"].strings();
+    labels.retain(|key, _| shows_label(key, policy, shown_labels));
+    labels.iter().for_each(|(key, value)| metadata.at("labels").set(key, value.as_str()));
     metadata.at("labels").set(keys::VIRTUAL_NODE, "true");
 
     let taints = taints(&node, policy);
-    metadata
-        .at("annotations")
-        .set(TAINTS, taints.iter().map(|taint| taint["key"].text()).collect::<Vec<_>>().join(","));
+    let may_cordon = policy.pools(&node["metadata"]["labels"]) && node["spec"]["unschedulable"] != true;
+    let annotations = metadata.at("annotations");
+    annotations.set(TAINTS, taints.iter().map(|taint| taint["key"].text()).collect::<Vec<_>>().join(","));
+    annotations.set(LABELS, Vec::from_iter(labels.into_keys()).join(","));
+    annotations.set(RESOURCES, Vec::from_iter(node["status"]["capacity"].strings().into_keys()).join(","));
+    annotations.set(MAY_CORDON, may_cordon.to_string());
     let mut spec = json!({});
     spec.set_or_omit("taints", taints);
     spec.copy_from(&node["spec"], &["unschedulable"]);
@@ -60,30 +57,56 @@ pub fn translate(mut node: Value, mut metadata: Value, policy: &Policy, shown_la
     json!({"metadata": metadata, "spec": spec, "status": status})
 }
 
-/// Taints only steer the tenant's DaemonSets. None evicts, which is for the super cluster to do.
+/// They steer the tenant's DaemonSets and schedulers.
 fn taints(node: &Value, policy: &Policy) -> Vec<Value> {
+    let labels = &node["metadata"]["labels"];
     if policy.node_pool.is_empty() {
         return Vec::new();
     }
-    if !policy.pools(&node["metadata"]["labels"]) {
+    if !policy.pools(labels) || policy.node_selector.iter().any(|(key, value)| labels[key] != **value) {
         return vec![json!({"key": OUTSIDE_POOL, "effect": "NoSchedule"})];
     }
-    // The tenant's controller-manager derives its own from the conditions.
-    let is_copied =
-        |taint: &&Value| !taint["key"].text().starts_with("node.kubernetes.io/") && taint["effect"] != "NoExecute";
+    // The tenant's controller-manager derives its own from the conditions. Evicting is for the super cluster to do,
+    // but a scheduler that did not know of it would fill the node again and again.
+    let is_copied = |taint: &&Value| {
+        !taint["key"].text().starts_with("node.kubernetes.io/")
+            && (taint["effect"] != "NoExecute" || policy.own_scheduler)
+    };
     node["spec"]["taints"].items().iter().filter(is_copied).cloned().collect()
 }
 
-pub fn update_spec(image: &mut Value, desired: &Value) {
-    let set_before = image["metadata"]["annotations"][TAINTS].text().to_owned();
-    let wanted = desired["spec"]["taints"].items();
-    let is_outdated = |taint: &Value| set_before.split(',').any(|key| taint["key"] == key) && !wanted.contains(taint);
-    let mut taints: Vec<Value> =
-        image["spec"]["taints"].items().iter().filter(|taint| !is_outdated(taint)).cloned().collect();
-    taints.extend(wanted.iter().filter(|taint| !image["spec"]["taints"].items().contains(taint)).cloned());
+fn lists(node: &Value, annotation: &str, key: &str) -> bool {
+    node["metadata"]["annotations"][annotation].text().split(',').any(|listed| listed == key)
+}
+
+/// Brings an image's spec up to date, and removes the labels that the real node has lost.
+pub fn update(image: &mut Value, desired: &Value) {
+    let before = image.clone();
+    if let Some(labels) = image.at("metadata").at("labels").as_object_mut() {
+        labels.retain(|key, _| !lists(&before, LABELS, key) || lists(desired, LABELS, key));
+    }
+
+    let (present, wanted) = (before["spec"]["taints"].items(), desired["spec"]["taints"].items());
+    let stays = |taint: &&Value| !lists(&before, TAINTS, taint["key"].text()) || wanted.contains(taint);
+    let taints = present.iter().filter(stays).chain(wanted.iter().filter(|taint| !present.contains(taint)));
     let spec = image.at("spec");
-    spec.set_or_omit("taints", taints);
-    spec.copy_from(&desired["spec"], &["unschedulable"]);
+    spec.set_or_omit("taints", taints.cloned().collect::<Value>());
+    if [&before, desired].iter().any(|node| node["metadata"]["annotations"][MAY_CORDON] != "true") {
+        spec.copy_from(&desired["spec"], &["unschedulable"]);
+    }
+}
+
+/// A kubelet offers the extended resources that someone has added to its node's capacity.
+pub fn keep_added_resources(status: &mut Value, image: &Value) {
+    if image["metadata"]["annotations"][RESOURCES].is_null() {
+        return;
+    }
+    for (name, amount) in image["status"]["capacity"].strings() {
+        if name.contains('/') && !lists(image, RESOURCES, &name) && status["capacity"][&name].is_null() {
+            status.at("capacity").set(&name, amount.as_str());
+            status.at("allocatable").set(&name, amount);
+        }
+    }
 }
 
 #[cfg(test)]
@@ -91,13 +114,19 @@ mod tests {
     use super::*;
     use crate::testing::profile;
 
-    fn virtual_node(pool: Value) -> Value {
-        let node = json!({
+    /// The image of a real node with this merge patch.
+    fn image_of(changes: Value, policy: Value) -> Value {
+        let mut node = json!({
             "metadata": {"name": "n", "labels": {"kubernetes.io/os": "linux", "billing": "x", "pool": "a"}},
             "spec": {"providerID": "x", "taints": [{"key": "gpu", "effect": "NoSchedule"}, {"key": "x", "effect": "NoExecute"}]},
             "status": {"addresses": [{"type": "Hostname", "address": "x"}, {"type": "InternalIP", "address": "10.0.0.1"}]},
         });
-        translate(node, json!({}), &profile(json!({"nodePool": pool})).policy, &["kubernetes.io/".into()])
+        json_patch::merge(&mut node, &changes);
+        translate(node, json!({}), &profile(policy).policy, &["kubernetes.io/".into()])
+    }
+
+    fn virtual_node(pool: Value) -> Value {
+        image_of(json!({}), json!({"nodePool": pool}))
     }
 
     #[test]
@@ -113,15 +142,56 @@ mod tests {
         let mut image = virtual_node(json!({"pool": "b"}));
         assert_eq!(image["spec"]["taints"][0]["key"], OUTSIDE_POOL);
         image.at("spec").list("taints").push(json!({"key": "own"}));
-        update_spec(&mut image, &virtual_node(json!({"pool": "a"})));
+        update(&mut image, &virtual_node(json!({"pool": "a"})));
         assert_eq!(image["spec"]["taints"], json!([{"key": "own"}, {"key": "gpu", "effect": "NoSchedule"}]));
     }
 
     #[test]
+    fn a_scheduler_is_kept_off_a_node_that_would_refuse_or_evict_its_pods() {
+        let taints = |policy| image_of(json!({}), policy)["spec"]["taints"].take();
+        assert_eq!(taints(json!({"nodePool": {"pool": "a"}, "ownScheduler": true}))[1]["effect"], "NoExecute");
+        assert_eq!(taints(json!({"nodePool": {"pool": "a"}, "nodeSelector": {"ssd": ""}}))[0]["key"], OUTSIDE_POOL);
+    }
+
+    #[test]
     fn a_label_goes_with_the_real_one_and_the_tenants_own_stays() {
-        let mut image = json!({"metadata": {"labels": {"kubernetes.io/os": "linux", "kubernetes.io/old": "", "pool": "a", "own": ""}}});
-        let (desired, profile) = (virtual_node(json!({})), profile(json!({"nodePool": {"pool": "a"}})));
-        drop_outdated_labels(&mut image, &desired, &profile.policy, &["kubernetes.io/".into()]);
-        assert_eq!(image["metadata"]["labels"], json!({"kubernetes.io/os": "linux", "own": ""}));
+        let mut image = image_of(json!({"metadata": {"labels": {"kubernetes.io/old": ""}}}), json!({}));
+        image.at("metadata").at("labels").set("kubernetes.io/own", "");
+        update(&mut image, &virtual_node(json!({})));
+        let labels = Vec::from_iter(image["metadata"]["labels"].strings().into_keys());
+        assert_eq!(labels, ["kubernetes.io/os", "kubernetes.io/own", keys::VIRTUAL_NODE]);
+    }
+
+    #[test]
+    fn a_tenants_cordon_holds_in_its_pool_and_the_operators_comes_and_goes() {
+        let pool = || json!({"nodePool": {"pool": "a"}});
+        let (open, closed) = (image_of(json!({}), pool()), image_of(json!({"spec": {"unschedulable": true}}), pool()));
+        let outside = virtual_node(json!({}));
+        for (image, tenants_wish, real, expected) in [
+            (&open, true, &open, true),
+            (&open, false, &closed, true),
+            (&closed, false, &closed, true),
+            (&closed, true, &open, false),
+            (&outside, true, &outside, false),
+        ] {
+            let mut image = image.clone();
+            image.at("spec").set("unschedulable", tenants_wish.then_some(true));
+            update(&mut image, real);
+            assert_eq!(image["spec"]["unschedulable"] == true, expected, "{tenants_wish}: {real}");
+        }
+    }
+
+    #[test]
+    fn an_added_resource_is_offered_and_a_real_one_can_be_neither_kept_nor_raised() {
+        let with = |capacity| image_of(json!({"status": {"capacity": capacity}}), json!({}));
+        let mut image = with(json!({"cpu": "2", "vendor.test/gone": "1"}));
+        image
+            .at("status")
+            .at("capacity")
+            .copy_from(&json!({"cpu": "9", "own.test/dongle": "3"}), &["cpu", "own.test/dongle"]);
+        let mut status = with(json!({"cpu": "2"})).unset("status");
+        keep_added_resources(&mut status, &image);
+        assert_eq!(status["capacity"], json!({"cpu": "2", "own.test/dongle": "3"}));
+        assert_eq!(status["allocatable"], json!({"own.test/dongle": "3"}));
     }
 }

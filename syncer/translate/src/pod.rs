@@ -13,5 +13,5 @@ pub mod references;
 pub mod status;
 
 pub use self::copy::{Surroundings, container, copy, metadata};
-pub use self::facts::{account_of, has_ended, usage_while};
+pub use self::facts::{account_of, has_ended, is_daemon, usage_while};
 pub use self::helpers::note_hosts;

@@ -61,12 +61,13 @@ impl Settings {
         Duration::from_secs(self.scan_seconds.get())
     }
 
-    pub fn policy_for(&self, namespace: &str, name: &str) -> serde_json::Result<Policy> {
+    pub fn policy_for(&self, namespace: &str, name: &str) -> anyhow::Result<Policy> {
         let mut merged = self.policy.clone();
         if let Some(changes) = self.tenants.get(&format!("{namespace}/{name}")) {
             json_patch::merge(&mut merged, changes);
         }
         let mut policy: Policy = serde_json::from_value(merged)?;
+        ensure!(!policy.own_scheduler || !policy.node_pool.is_empty(), "ownScheduler takes a nodePool");
         for domain in &mut policy.ingress_domains {
             *domain = domain.replace("$(NAMESPACE)", namespace).replace("$(NAME)", name);
         }
@@ -93,6 +94,7 @@ mod tests {
         for (tenants, cause) in [
             (json!({"a/red": {"nodePort": true}}), "a/red is not valid: unknown field `nodePort`"),
             (json!({"a/red": {"quota": {"cpu": "lots"}}}), "\"lots\" is not a quantity"),
+            (json!({"a/red": {"ownScheduler": true}}), "a/red is not valid: ownScheduler takes a nodePool"),
             (json!({"red": {}}), "not NAMESPACE/NAME"),
         ] {
             let error = settings(json!({"tenants": tenants})).validated().err().unwrap();

@@ -64,6 +64,20 @@ impl Api {
         Ok(serde_json::from_slice(&self.write(resource, Method::PUT, &path, object).await?)?)
     }
 
+    /// What a create (POST) or an update (PUT) would store, if this field manager made it.
+    pub async fn dry_run(
+        &self,
+        resource: &Resource,
+        method: Method,
+        object: &Value,
+        field_manager: &str,
+    ) -> Result<Value, ApiError> {
+        let key = Key::of(object);
+        let path = if method == Method::POST { resource.collection(key.namespace()) } else { resource.path(&key) };
+        let path = format!("{path}?dryRun=All&fieldManager={field_manager}");
+        Ok(serde_json::from_slice(&self.write(resource, method, &path, object).await?)?)
+    }
+
     /// Creates or updates in one request, by server-side apply.
     pub async fn apply(&self, resource: &Resource, object: &Value) -> Result<(), ApiError> {
         let path = format!("{}?force=true&fieldManager=vc-syncer", resource.path(&Key::of(object)));

@@ -16,9 +16,6 @@ pub(super) const MAX_RUNNING_BYTES: usize = 256 << 10;
 const BYTES_PER_JOB: u64 = 16 << 10;
 /// A lane with this many jobs ahead of it has a burst.
 const BURST: usize = 16;
-/// A job counts once for each [`BURST`] jobs behind it, up to this. So steady work gets past long bursts even where
-/// an equal share would be too little for it.
-const MAX_BURST_FACTOR: usize = 8;
 /// Apiservers whose writes take longer are saturated, and more requests would only wait there.
 const SLOW_WRITE: Duration = Duration::from_millis(100);
 
@@ -278,8 +275,10 @@ impl<J: Clone + Ord + Hash> Lane<J> {
         Some(Started { job, urgency, waited: now - since, failures, is_from_scan })
     }
 
+    /// A job counts for more the longer the backlog behind it, so steady work gets past long bursts even where an equal
+    /// share would be too little for it. The root keeps the longest from starving.
     fn charge(&mut self, clock: Clock, cost: u64) {
-        let factor = (self.backlog() / BURST).clamp(1, MAX_BURST_FACTOR) as u64;
+        let factor = (4 * self.backlog() / BURST).isqrt().max(1) as u64;
         self.service[clock as usize] += factor * cost / u64::from(self.share.weight.max(1));
     }
 

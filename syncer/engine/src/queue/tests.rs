@@ -74,9 +74,14 @@ fn a_quiet_tenant_waits_neither_for_a_backlog_nor_for_a_worker() {
 
 #[test]
 fn a_short_backlog_gets_past_a_burst_and_does_not_starve_it() {
-    let mut rig = Rig::new(99, &[(1, 99, 30), (1, 99, 30)]);
-    rig.edit(1, |lane, _| lane.held_back = 5000);
-    assert_eq!(count_of(1, &rig.start(27)), 3);
+    let starts_of_the_burst = |backlog: usize| {
+        let mut rig = Rig::new(999, &[(1, 999, 300), (1, 999, 300)]);
+        rig.edit(0, |lane, _| lane.held_back = backlog);
+        rig.edit(1, |lane, _| lane.held_back = 5000);
+        count_of(1, &rig.start(100))
+    };
+    assert!((15..=20).contains(&starts_of_the_burst(0)), "{}", starts_of_the_burst(0));
+    assert_eq!(starts_of_the_burst(5000), 50);
 }
 
 #[test]

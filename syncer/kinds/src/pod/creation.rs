@@ -2,12 +2,12 @@
 
 use http::Method;
 use serde_json::Value;
-use syncer_cache::api::ApiError;
 use syncer_cache::{Entry, Kind, Side};
 use syncer_engine::{Context, Pair, Problem, note_own_write};
 use syncer_translate::json::Json;
 use syncer_translate::pod::{Surroundings, account_of, copy, networking, references};
 use syncer_translate::{Key, refuse};
+use vc_tenancy::SYNCER;
 
 use super::review;
 use crate::catalog::{CLAIM, DNS_SERVICE, NAMESPACE, POD, RUNTIME_CLASS, SERVICE, SERVICE_ACCOUNT, kind_of};
@@ -63,11 +63,10 @@ async fn check_confinement(pair: &Pair<'_>, desired: &Value) -> Result<(), Probl
     if asked.is_empty() {
         return Ok(());
     }
-    let pods = POD.resource();
-    let path = format!("{}?dryRun=All", pods.collection(pair.target.namespace()));
-    let answer = match pair.tenant.super_cluster.api.write(pods, Method::POST, &path, desired).await {
+    pair.tenant.check_budget()?;
+    let answer = match pair.tenant.super_cluster.api.dry_run(POD.resource(), Method::POST, desired, SYNCER).await {
         Err(error) if error.is_already_exists() => return Ok(()),
-        answer => serde_json::from_slice::<Value>(&answer?).map_err(ApiError::from)?,
+        answer => answer?,
     };
     let kept = confining_fields(&answer["spec"]);
     match asked.iter().find(|field| !kept.contains(field)) {

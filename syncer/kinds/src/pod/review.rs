@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 use syncer_engine::Context;
-use syncer_translate::json::{Json, is_set};
-use syncer_translate::pod::placement;
+use syncer_translate::json::is_set;
+use syncer_translate::pod::{is_daemon, placement};
 use syncer_translate::policy::pod::named_node;
 use syncer_translate::{Key, Refusal, policy, refuse, withheld};
 
@@ -19,7 +19,7 @@ pub fn check(tenant: &Context, pod: &Value) -> Result<(), Refusal> {
     {
         return policy::pod::check(&tenant.profile, spec);
     }
-    if policy.node_pool.is_empty() && !pod["metadata"]["ownerReferences"].find("kind", "DaemonSet").is_null() {
+    if policy.node_pool.is_empty() && is_daemon(&pod["metadata"]["ownerReferences"]) {
         refuse!("{NO_POOL}");
     }
     if is_set(&spec["nodeName"]) && !is_in_pool(tenant, spec) && !policy.node_selector_keys.allows(HOSTNAME) {
@@ -43,8 +43,10 @@ pub fn warnings(tenant: &Context, pod: &Value) -> Vec<String> {
 
 pub fn template_warnings(tenant: &Context, kind: &str, template: &Value) -> Vec<String> {
     let (spec, profile) = (&template["spec"], &tenant.profile);
-    let mut warnings = placement::warnings(&profile.policy, spec, kind == "DaemonSet" || is_in_pool(tenant, spec));
-    if is_set(&spec["priorityClassName"]) && priority_class(tenant, spec).is_none() {
+    let is_placed_by_tenant = profile.policy.leaves_to_tenant(spec);
+    let is_for_pool = is_placed_by_tenant || kind == "DaemonSet" || is_in_pool(tenant, spec);
+    let mut warnings = placement::warnings(&profile.policy, spec, is_for_pool);
+    if !is_placed_by_tenant && is_set(&spec["priorityClassName"]) && priority_class(tenant, spec).is_none() {
         let name = &spec["priorityClassName"];
         warnings
             .push(format!("the PriorityClass {name} has no effect: the shared cluster does not offer it to this one"));

@@ -83,9 +83,7 @@ pub async fn reserve(tenant: &Context, service: &mut Value, old: &Value) -> Resu
 
 /// Tries the update out in the tenant, so that one which it rejects changes nothing in the super cluster.
 async fn is_still_current(tenant: &Context, service: &Value) -> Result<bool, Problem> {
-    let services = SERVICE.resource();
-    let path = format!("{}?dryRun=All&fieldManager={TRIAL}", services.path(&Key::of(service)));
-    match tenant.cluster.api.write(services, Method::PUT, &path, service).await {
+    match tenant.cluster.api.dry_run(SERVICE.resource(), Method::PUT, service, TRIAL).await {
         Err(error) if error.is_conflict() || error.is_not_found() => Ok(false),
         answer => Ok(answer.map(|_| true)?),
     }

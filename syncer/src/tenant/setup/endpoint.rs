@@ -176,13 +176,12 @@ fn node_webhook(client: &Value) -> Value {
 
 /// Waits until the apiserver has taken up the webhook, which a dry run shows.
 pub async fn await_webhook(tenant: &Context) -> anyhow::Result<()> {
-    let services = SERVICE.resource();
-    let probe = json!({"metadata": {"name": PROBE}, "spec": {"type": "ExternalName", "externalName": "probe.invalid"}});
-    let (path, deadline) = (format!("{}?dryRun=All", services.collection(NAMESPACE)), Instant::now() + PROBE_DEADLINE);
+    let spec = json!({"type": "ExternalName", "externalName": "probe.invalid"});
+    let probe = json!({"metadata": {"namespace": NAMESPACE, "name": PROBE}, "spec": spec});
+    let deadline = Instant::now() + PROBE_DEADLINE;
     loop {
         let attempt = async {
-            let answer: Value =
-                serde_json::from_slice(&tenant.cluster.api.write(services, Method::POST, &path, &probe).await?)?;
+            let answer = tenant.cluster.api.dry_run(SERVICE.resource(), Method::POST, &probe, SYNCER).await?;
             ensure!(answer["metadata"]["labels"][PROBE] == "true", "it has not called it");
             Ok(())
         };

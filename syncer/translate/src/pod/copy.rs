@@ -89,7 +89,7 @@ fn spec(around: &Surroundings<'_>, pod: &Value) -> Value {
     if metadata["name"] != around.target.name() {
         downward::redirect_name(&mut spec);
     }
-    placement::translate(&mut spec, profile, &metadata["labels"], around.is_in_pool);
+    placement::translate(&mut spec, profile, metadata, around.is_in_pool);
     networking::use_tenant_dns(&mut spec, profile, metadata["namespace"].text(), &around.dns_addresses);
 
     let image = &around.settings.image;

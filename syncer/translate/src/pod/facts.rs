@@ -10,6 +10,10 @@ pub fn has_ended(pod: &Value) -> bool {
     matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
 }
 
+pub fn is_daemon(owner_references: &Value) -> bool {
+    !owner_references.find("kind", "DaemonSet").is_null()
+}
+
 pub fn account_of(spec: &Value) -> &str {
     spec["serviceAccountName"].as_str().filter(|name| !name.is_empty()).unwrap_or("default")
 }

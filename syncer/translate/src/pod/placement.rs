@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use vc_tenancy::keys;
 
+use super::facts::is_daemon;
 use crate::Profile;
 use crate::json::{Json, is_set};
 use crate::metadata::namespace_selector;
@@ -52,7 +53,21 @@ fn require_named_node(spec: &mut Value) {
     }
 }
 
-pub(super) fn translate(spec: &mut Value, profile: &Profile, labels: &Value, is_in_pool: bool) {
+/// What has picked the node did so by the labels in the tenant, which the real node may lack.
+fn drop_settled_selection(spec: &mut Value, policy: &Policy, metadata: &Value, is_in_pool: bool) {
+    if policy.leaves_to_tenant(spec) {
+        spec.copy_from(&Value::Null, &["schedulerName", "nodeSelector"]);
+        if let Some(affinity) = spec.get_mut("affinity") {
+            affinity.unset("nodeAffinity");
+        }
+    } else if is_in_pool && is_daemon(&metadata["ownerReferences"]) {
+        spec.unset("nodeSelector");
+    }
+}
+
+pub(super) fn translate(spec: &mut Value, profile: &Profile, metadata: &Value, is_in_pool: bool) {
+    let labels = &metadata["labels"];
+    drop_settled_selection(spec, &profile.policy, metadata, is_in_pool);
     spec.set_or_omit("tolerations", tolerations(&profile.policy, spec, is_in_pool));
     if !is_in_pool {
         require_named_node(spec);
@@ -118,7 +133,7 @@ mod tests {
         let term = json!({"labelSelector": {}, "namespaceSelector": {}, "namespaces": ["a"], "matchLabelKeys": ["hash", "absent"]});
         let mut spec =
             json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term, {}]}}});
-        translate(&mut spec, &profile(json!({})), &json!({"hash": "1"}), false);
+        translate(&mut spec, &profile(json!({})), &json!({"labels": {"hash": "1"}}), false);
         let expected = json!({
             "labelSelector": {"matchLabels": {keys::CLUSTER: "key"}, "matchExpressions": [{"key": "hash", "operator": "In", "values": ["1"]},
                 {"key": keys::VC_NAME, "operator": "Exists"}]},
@@ -139,6 +154,20 @@ mod tests {
             json!([{"key": "gpu"}, {"key": "gpu", "effect": "NoSchedule"}, {"key": "spot", "effect": "NoSchedule"}]);
         assert_eq!((json!(tolerations(&policy, &spec, false)), warnings(&policy, &spec, false).len()), (granted, 2));
         assert_eq!((tolerations(&policy, &spec, true).len(), warnings(&policy, &spec, true).len()), (3, 0));
+    }
+
+    #[test]
+    fn a_pod_that_the_tenant_has_placed_keeps_only_the_operators_selector() {
+        let profile = profile(json!({"nodePool": {"pool": "a"}, "nodeSelector": {"pool": "a"}}));
+        let translated = |is_in_pool| {
+            let mut spec = json!({"schedulerName": "mine", "nodeName": "n", "nodeSelector": {"own": "label"},
+                "affinity": {"nodeAffinity": {"future": 1}}});
+            translate(&mut spec, &profile, &Value::Null, is_in_pool);
+            spec
+        };
+        assert_eq!(translated(true), json!({"nodeName": "n", "nodeSelector": {"pool": "a"}, "affinity": {}}));
+        let outside = translated(false);
+        assert_eq!((&outside["nodeName"], crate::policy::pod::named_node(&outside)), (&Value::Null, Some("n")));
     }
 
     #[test]

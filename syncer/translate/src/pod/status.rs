@@ -31,8 +31,11 @@ fn is_system(condition: &Value) -> bool {
     SYSTEM_CONDITIONS.contains(&condition["type"].text())
 }
 
-/// Whether a scheduler has had a say, which it only does in the super cluster.
-pub fn was_created(pod: &Value) -> bool {
+/// Whether the super cluster's scheduler or a kubelet has had a say.
+pub fn was_created(profile: &Profile, pod: &Value) -> bool {
+    if profile.policy.leaves_to_tenant(&pod["spec"]) {
+        return !pod["status"]["startTime"].is_null();
+    }
     let scheduled = pod["status"]["conditions"].find("type", "PodScheduled");
     !scheduled.is_null() && scheduled["reason"] != "SchedulingGated"
 }

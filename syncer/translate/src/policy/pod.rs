@@ -1,5 +1,7 @@
 //! What a tenant's pod may ask for, and what it counts as.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::Value;
 use vc_tenancy::gate;
 
@@ -32,8 +34,8 @@ pub fn check(profile: &Profile, spec: &Value) -> Result<(), Refusal> {
     check_node_selection(policy, spec)?;
 
     let (scheduler, runtime) = (spec["schedulerName"].text(), spec["runtimeClassName"].text());
-    if !matches!(scheduler, "" | "default-scheduler") {
-        refuse!("schedulerName {scheduler:?} is not allowed: this cluster has only the default scheduler");
+    if policy.leaves_to_tenant(spec) && policy.node_pool.is_empty() {
+        refuse!("schedulerName {scheduler:?} takes a node pool, which the operator has not granted to this cluster");
     }
     if !runtime.is_empty() && !policy.allows_runtime_class(runtime) {
         refuse!("runtimeClassName {runtime:?} is not allowed");
@@ -131,25 +133,36 @@ pub fn named_node(spec: &Value) -> Option<&str> {
     name.as_str()
 }
 
-/// What the scheduler sets aside for a pod.
+/// What a pod counts as against the quota.
 pub fn usage(spec: &Value) -> Usage {
-    let request = |amount: Amount| {
-        let of = |owner: &Value| {
-            let resources = &owner["resources"];
-            let requested = &resources["requests"][amount.name()];
-            Quantity::of(if requested.is_null() { &resources["limits"][amount.name()] } else { requested })
-        };
-        let (mut sidecars, mut peak) = (Quantity(0), Quantity(0));
-        for container in spec["initContainers"].items() {
-            peak = peak.max(sidecars.plus(of(container)));
-            if container["restartPolicy"] == "Always" {
-                sidecars = sidecars.plus(of(container));
-            }
-        }
-        let running = spec["containers"].items().iter().map(of).fold(sidecars, Quantity::plus);
-        running.max(peak).max(of(spec)).plus(Quantity::of(&spec["overhead"][amount.name()]))
+    let with = |usage: Usage, amount: Amount| usage.with(amount, request(spec, amount.name()));
+    [Amount::Cpu, Amount::Memory].into_iter().fold(Usage::one(Amount::Pods), with)
+}
+
+/// What a scheduler sets aside for a pod, by resource.
+pub fn requests(spec: &Value) -> BTreeMap<&str, Quantity> {
+    let owners = containers(spec).chain([spec]);
+    let lists = owners.flat_map(|owner| ["requests", "limits"].map(|section| &owner["resources"][section]));
+    let names: BTreeSet<&String> =
+        lists.chain([&spec["overhead"]]).filter_map(Value::as_object).flat_map(|list| list.keys()).collect();
+    names.into_iter().map(|name| (name.as_str(), request(spec, name))).collect()
+}
+
+fn request(spec: &Value, resource: &str) -> Quantity {
+    let of = |owner: &Value| {
+        let resources = &owner["resources"];
+        let requested = &resources["requests"][resource];
+        Quantity::of(if requested.is_null() { &resources["limits"][resource] } else { requested })
     };
-    Usage::one(Amount::Pods).with(Amount::Cpu, request(Amount::Cpu)).with(Amount::Memory, request(Amount::Memory))
+    let (mut sidecars, mut peak) = (Quantity(0), Quantity(0));
+    for container in spec["initContainers"].items() {
+        peak = peak.max(sidecars.plus(of(container)));
+        if container["restartPolicy"] == "Always" {
+            sidecars = sidecars.plus(of(container));
+        }
+    }
+    let running = spec["containers"].items().iter().map(of).fold(sidecars, Quantity::plus);
+    running.max(peak).max(of(spec)).plus(Quantity::of(&spec["overhead"][resource]))
 }
 
 /// What a pod of the super cluster has. Until its kubelet has carried out a resize, that is still the former size.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::pod_security::Level;
 use super::quantity::Quantity;
 use super::quota::Limits;
-use crate::json::Strings;
+use crate::json::{Json, Strings};
 use crate::metadata;
 
 /// The chart's values explain each field.
@@ -25,6 +25,8 @@ pub struct Policy {
     pub node_selector_keys: Allowlist,
     pub node_selector: Strings,
     pub node_pool: Strings,
+    #[serde(default)]
+    pub own_scheduler: bool,
     pub node_ports: bool,
     pub load_balancers: bool,
     pub ingress_domains: Vec<String>,
@@ -82,6 +84,11 @@ impl Policy {
         } else {
             self.forced_runtime_class == name
         }
+    }
+
+    /// Whether a scheduler of the tenant's places this pod, and not the super cluster's.
+    pub fn leaves_to_tenant(&self, spec: &serde_json::Value) -> bool {
+        self.own_scheduler || !matches!(spec["schedulerName"].text(), "" | "default-scheduler")
     }
 
     /// Whether a node with these labels is in the tenant's pool.

@@ -116,7 +116,19 @@ impl Run {
     }
 
     async fn under_load(&mut self, load: &Load, loud: &Tenant, pods: usize) -> Result<()> {
-        self.idle_latency(load).await?;
+        let parts: Vec<String> = std::env::args().skip(1).collect();
+        if parts.iter().any(|part| part == "wide") {
+            self.idle_latency(load).await?;
+            self.wide_burst(load, pods).await?;
+        }
+        if parts.iter().any(|part| part == "narrow") {
+            self.narrow_burst(load, pods).await?;
+            self.disturbances(load, loud).await?;
+        }
+        Ok(())
+    }
+
+    async fn wide_burst(&mut self, load: &Load, pods: usize) -> Result<()> {
         let (memory, control_planes) = (self.memory("VmRSS")?, private_memory(&Group::OF_TENANTS));
         let (mut synced, mut direct) = (Bursts::default(), Bursts::default());
 
@@ -137,12 +149,15 @@ impl Run {
         let quiet_direct = load.burst(&load.direct, pods, &mut direct).await?;
         self.cost(&synced, &direct);
         self.fairness("Quiet tenant during the burst", &quiet, &quiet_direct, 1.0);
+        Ok(())
+    }
 
+    async fn narrow_burst(&mut self, load: &Load, pods: usize) -> Result<()> {
         self.say(&format!("{} pods in two tenants, and in two namespaces", pods / 2));
         let busy = load.narrow_burst(&load.tenants, pods / 2).await?;
         let busy_direct = load.narrow_burst(&load.direct, pods / 2).await?;
         self.fairness("4 pods a second beside two bursts", &busy, &busy_direct, 0.25);
-        self.disturbances(load, loud).await
+        Ok(())
     }
 
     async fn disturbances(&mut self, load: &Load, tenant: &Tenant) -> Result<()> {
