@@ -10,7 +10,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,targe
     && cp vc-manager vc-syncer vn-agent kata-routes /out
 
 # glibc and no shell, like the image that the lab tests. The chart chooses each program's user.
-FROM gcr.io/distroless/cc-debian12
+FROM gcr.io/distroless/cc-debian13
 COPY --from=build /out/ /usr/local/bin/
 COPY LICENSE /usr/share/doc/virtualcluster/LICENSE
 CMD ["vc-manager", "--help"]

@@ -5,10 +5,12 @@ mod backoff;
 pub mod leader;
 pub mod lease;
 mod log;
+mod service_range;
 mod shutdown;
 pub mod watch;
 
 pub use admin::{Readiness, any_address, serve_admin};
 pub use backoff::Backoff;
 pub use log::LogOptions;
+pub use service_range::service_range;
 pub use shutdown::shutdown_signal;

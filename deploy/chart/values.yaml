@@ -4,6 +4,7 @@ image:
   # Empty: the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
+# Secrets in the release's namespace, for the daemons and for tenants' control planes.
 imagePullSecrets: []
 
 log:
@@ -15,11 +16,13 @@ log:
 manager:
   # One replica works; the others wait for its Lease.
   replicas: 1
-  # The super cluster's Service range, such as 10.96.0.0/12. Empty: read from the ServiceCIDR "kubernetes", which
-  # exists from Kubernetes 1.33.
+  # The super cluster's Service range, such as 10.96.0.0/12. Empty: its apiserver is asked.
   serviceCidr: ""
   # The types of Service that a VirtualCluster may ask for in spec.exposure.
   exposureTypes: [ClusterIP, NodePort, LoadBalancer]
+  # The ports that spec.exposure may give a load balancer; the first is the default. Empty: 6443 and 443, but on k3s,
+  # whose load balancers take their port on every node, 7443 to 7462.
+  loadBalancerPorts: []
   # Whether a VirtualCluster may import a control plane. The daemons then connect to an address of its author's choice.
   allowImport: true
   resources:
@@ -37,11 +40,13 @@ clusterVersion:
   # How far, in percent, the programs let their heaps grow between collections. Go's default of 100 takes more
   # memory and less CPU.
   goGC: 30
+  # The memory limits below fit the default quota. Raise them with it: see docs/performance.md.
   etcd:
     image: registry.k8s.io/etcd:3.6.5-0
     extraArgs: []
     resources:
       requests: {cpu: 20m, memory: 64Mi}
+      limits: {memory: 2Gi}
     storage:
       size: 4Gi
       # Empty: the super cluster's default StorageClass.
@@ -51,6 +56,7 @@ clusterVersion:
     extraArgs: []
     resources:
       requests: {cpu: 50m, memory: 256Mi}
+      limits: {memory: 3Gi}
     # ClusterIP, NodePort or LoadBalancer.
     serviceType: ClusterIP
   controllerManager:
@@ -58,6 +64,15 @@ clusterVersion:
     extraArgs: []
     resources:
       requests: {cpu: 20m, memory: 64Mi}
+      limits: {memory: 1Gi}
+  # For tenants whose policy has ownScheduler.
+  scheduler:
+    # Empty: the apiserver's, with kube-scheduler for kube-apiserver.
+    image: ""
+    extraArgs: []
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+      limits: {memory: 512Mi}
 
 syncer:
   # The replicas share the tenants. While none runs, tenants can't create Services.
@@ -101,8 +116,11 @@ syncer:
     nodeSelectorKeys: ["*"]
     # Added to every pod.
     nodeSelector: {}
-    # The labels of nodes that are always visible, and open to DaemonSets and any toleration. Empty: no pool.
+    # The labels of nodes that are always visible, and open to DaemonSets, any toleration and the tenant's own
+    # schedulers. Empty: no pool.
     nodePool: {}
+    # Whether the stock kube-scheduler runs in the tenant's control plane, and places its pods on its nodePool.
+    ownScheduler: false
     nodePorts: false
     loadBalancers: false
     # These domains and all below them. $(NAME) and $(NAMESPACE) stand for the VirtualCluster's.
@@ -185,8 +203,8 @@ syncer:
 
 # See docs/vn-agent.md.
 vnAgent:
-  # Through what pods are reached: kubelet or apiserver.
-  upstream: kubelet
+  # Through what pods are reached: kubelet, apiserver, or auto, which is the kubelet wherever it can be verified.
+  upstream: auto
   kubelet:
     port: 10250
     # A file on every node with the CA of its kubelet's certificate. Empty: the super apiserver's CA.

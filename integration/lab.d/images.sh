@@ -61,7 +61,7 @@ move_coredns() { mv "$1/usr/local/bin/coredns" "$1/"; }
 kubernetes_images() {
   local prefix program
   prefix=$(kubernetes_prefix "$1")
-  for program in kube-apiserver kube-controller-manager; do
+  for program in kube-apiserver kube-controller-manager kube-scheduler; do
     cached_image "lab.local/$program:v$1" "\"Cmd\":[\"$program\"]" true "$prefix/bin/$program"
   done
 }

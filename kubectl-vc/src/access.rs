@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
-use k8s_openapi::api::core::v1::{Node, Secret, Service};
+use k8s_openapi::api::core::v1::{Node, Secret, Service, ServicePort};
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, ResourceExt};
-use vc_tenancy::control_plane::API_PORT;
+use vc_tenancy::control_plane::{API_PORT, LOAD_BALANCER};
 use vc_tenancy::{ADMIN_KUBECONFIG, VirtualCluster};
 
 use crate::api::{Explain, secret_file};
@@ -102,12 +102,16 @@ async fn stored(cluster: &SuperCluster, vc: &VirtualCluster) -> anyhow::Result<K
 }
 
 async fn exposed_server(cluster: &SuperCluster, root: &str, service: &str) -> anyhow::Result<Option<String>> {
-    let service = Api::<Service>::namespaced(cluster.client.clone(), root).get(service).await;
-    let service = service.explain("can't read the Service of the tenant's apiserver")?;
+    let (services, unreadable) =
+        (Api::<Service>::namespaced(cluster.client.clone(), root), "can't read the Service of the tenant's apiserver");
+    let service = match services.get_opt(LOAD_BALANCER).await.explain(unreadable)? {
+        Some(separate) if separate.metadata.deletion_timestamp.is_none() => separate,
+        _ => services.get(service).await.explain(unreadable)?,
+    };
     if let Some(server) = load_balancer(&service) {
         return Ok(Some(server));
     }
-    let Some(port) = node_port(&service) else { return Ok(None) };
+    let Some(port) = api_port(&service).and_then(|port| port.node_port?.try_into().ok()) else { return Ok(None) };
     let nodes = Api::<Node>::all(cluster.client.clone()).list(&ListParams::default()).await;
     let nodes = nodes.explain("can't list nodes for the tenant's node port; give --tenant-server")?;
     let address = nodes.iter().find_map(ready_address).context("no node is ready to serve the tenant's node port")?;
@@ -116,12 +120,12 @@ async fn exposed_server(cluster: &SuperCluster, root: &str, service: &str) -> an
 
 fn load_balancer(service: &Service) -> Option<String> {
     let ingress = service.status.as_ref()?.load_balancer.as_ref()?.ingress.as_ref()?.first()?;
-    Some(url(ingress.hostname.as_ref().or(ingress.ip.as_ref())?, API_PORT))
+    Some(url(ingress.hostname.as_ref().or(ingress.ip.as_ref())?, api_port(service)?.port.try_into().ok()?))
 }
 
-fn node_port(service: &Service) -> Option<u16> {
+fn api_port(service: &Service) -> Option<&ServicePort> {
     let ports = service.spec.as_ref()?.ports.as_ref()?;
-    ports.iter().find(|port| port.port == i32::from(API_PORT))?.node_port?.try_into().ok()
+    ports.iter().find(|port| port.port == i32::from(API_PORT)).or(ports.first())
 }
 
 fn ready_address(node: &Node) -> Option<&str> {
@@ -155,11 +159,11 @@ mod tests {
     #[test]
     fn a_load_balancer_is_found_by_name_or_address() {
         let server = |ingress| {
-            let service = json!({"metadata": {}, "status": {"loadBalancer": {"ingress": ingress}}});
+            let service = json!({"spec": {"ports": [{"port": 7443}]}, "metadata": {}, "status": {"loadBalancer": {"ingress": ingress}}});
             load_balancer(&serde_json::from_value(service).unwrap())
         };
-        assert_eq!(server(json!([{"ip": "fd00::1"}])).unwrap(), "https://[fd00::1]:6443");
-        assert_eq!(server(json!([{"hostname": "lb.example"}])).unwrap(), "https://lb.example:6443");
+        assert_eq!(server(json!([{"ip": "fd00::1"}])).unwrap(), "https://[fd00::1]:7443");
+        assert_eq!(server(json!([{"hostname": "lb.example"}])).unwrap(), "https://lb.example:7443");
         assert_eq!(server(json!([])), None);
     }
 }

@@ -11,7 +11,7 @@ use vc_tenancy::reasons::NO_SYNCER;
 use vc_tenancy::{SYNCER_ATTACHED, VirtualCluster};
 
 use crate::diagnosis::Evidence;
-use crate::halt::{Cause, Halt};
+use crate::halt::Cause;
 use crate::manager::Manager;
 use crate::status::Findings;
 use crate::syncer_presence::Presence;
@@ -51,9 +51,9 @@ pub async fn examine(
     vc: &VirtualCluster,
     kubeconfig: &str,
     expected: &Expected<'_>,
+    report: SyncerReport,
     findings: &mut Findings,
-) -> Result<(), Halt> {
-    let report = SyncerReport::read(manager, &vc.uid().unwrap_or_default()).await?;
+) {
     let look = tenant_api::ask(kubeconfig, |client| TenantView::read(client, expected, vc.spec.installs_dns()));
     findings.attachment = Some(match look.await {
         Ok(Ok(view)) => {
@@ -71,7 +71,6 @@ pub async fn examine(
         Err(cause) => Err(cause),
     });
     findings.usage = report.usage;
-    Ok(())
 }
 
 fn check_syncer(manager: &Manager, vc: &VirtualCluster) -> Result<(), Cause> {
@@ -154,7 +153,8 @@ mod tests {
             let (kube_system_uid, version) = ("a".into(), String::new());
             let view =
                 TenantView { kube_system_uid, version, api_server, has_default_account, dns: None, space: Ok(()) };
-            let report = SyncerReport { usage: Some(Default::default()), error: error.map(Into::into) };
+            let report =
+                SyncerReport { usage: Some(Default::default()), error: error.map(Into::into), own_scheduler: false };
             view.attachment(&expected, &report).map_err(|cause| cause.reason)
         };
         assert_eq!(reason(7, true, None), Ok(()));

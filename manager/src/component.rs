@@ -12,14 +12,24 @@ pub enum Component {
     Etcd,
     ApiServer,
     ControllerManager,
+    Scheduler,
 }
 
 impl Component {
-    pub const ALL: [Self; 3] = [Self::Etcd, Self::ApiServer, Self::ControllerManager];
+    pub const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
 
     /// The component that this one needs.
     pub fn previous(self) -> Option<Self> {
-        Self::ALL.into_iter().rfind(|other| *other < self)
+        match self {
+            Self::Etcd => None,
+            Self::ApiServer => Some(Self::Etcd),
+            Self::ControllerManager | Self::Scheduler => Some(Self::ApiServer),
+        }
+    }
+
+    /// Whether a ClusterVersion must have it, with a Service.
+    pub fn is_required(self) -> bool {
+        matches!(self, Self::Etcd | Self::ApiServer)
     }
 
     /// The name of its StatefulSet.
@@ -28,6 +38,7 @@ impl Component {
             Self::Etcd => "etcd",
             Self::ApiServer => API_SERVER,
             Self::ControllerManager => "controller-manager",
+            Self::Scheduler => "scheduler",
         }
     }
 
@@ -36,6 +47,7 @@ impl Component {
             Self::Etcd => "etcd",
             Self::ApiServer => "apiServer",
             Self::ControllerManager => "controllerManager",
+            Self::Scheduler => "scheduler",
         };
         Halt::refused("InvalidTemplate", format!("the ClusterVersion has a broken template in spec.{field}: {fault}"))
     }

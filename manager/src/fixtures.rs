@@ -45,7 +45,12 @@ pub fn tenant() -> Tenant {
 
 pub fn policy() -> Policy {
     let exposure_types = vec!["ClusterIP".into(), "NodePort".into()];
-    Policy { service_range: "10.96.0.0/16".parse().unwrap(), exposure_types, allows_import: true }
+    Policy {
+        service_range: "10.96.0.0/16".parse().unwrap(),
+        exposure_types,
+        load_balancer_ports: vec![6443],
+        allows_import: true,
+    }
 }
 
 pub fn addresses() -> Addresses {

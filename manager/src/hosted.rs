@@ -2,19 +2,19 @@
 //!
 //! A pass reads all it needs afresh and keeps nothing, so the manager can be killed between any two calls.
 
+mod pull_secrets;
 mod rollout;
+mod services;
 mod upgrade;
 mod version;
 mod workloads;
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 
-use k8s_openapi::api::core::v1::{Secret, Service};
+use k8s_openapi::api::core::v1::Secret;
 use time::OffsetDateTime;
 use vc_tenancy::reasons::UPGRADE_FAILED;
-use vc_tenancy::{ApiServerAddress, Phase, VirtualCluster};
+use vc_tenancy::{Phase, VirtualCluster};
 
 use self::version::Versions;
 use self::workloads::Workloads;
@@ -25,6 +25,7 @@ use crate::manager::Manager;
 use crate::root::Root;
 use crate::secrets::Secrets;
 use crate::status::{Findings, UPGRADING};
+use crate::syncer_report::SyncerReport;
 use crate::template::{Addresses, Templates};
 use crate::tenant::{Mode, Tenant};
 use crate::{diagnosis, pki};
@@ -37,7 +38,13 @@ pub async fn provision(
     findings: &mut Findings,
 ) -> Result<(), Halt> {
     let versions = Versions::read(manager, vc, tenant, root).await?;
-    let templates = &versions.in_effect();
+    let report = SyncerReport::read(manager, &tenant.owner.vc_uid).await?;
+    let mut workloads = Workloads::read(root, manager.starting.load(Ordering::Relaxed)).await?;
+    let wants_scheduler = report.wants_scheduler().unwrap_or(workloads.is(Component::Scheduler, |_| true));
+    let templates = &mut versions.in_effect();
+    if !wants_scheduler {
+        templates.remove(Component::Scheduler);
+    }
     findings.cluster_version = Some(versions.current_name().into());
     findings.refusal.clone_from(&tenant.ignored_wish);
     let mode = if tenant.mode != Mode::Running && !templates.etcd_has_volume() {
@@ -49,11 +56,10 @@ pub async fn provision(
     };
     findings.mode = Some(mode);
 
-    let addresses = ensure_services(root, tenant, templates, findings).await?;
+    let addresses = services::ensure(root, tenant, templates, findings).await?;
     let secrets = ensure_secrets(manager, root, tenant, templates, addresses).await?;
     findings.pin = pki::kubelet_client_pin(&secrets);
 
-    let mut workloads = Workloads::read(root, manager.starting.load(Ordering::Relaxed)).await?;
     // vn-agent has to know a new certificate before an apiserver shows it.
     let pins = vc.status.as_ref().map(|status| &status.kubelet_client_certificate_hashes[..]).unwrap_or_default();
     let is_applied = !vc.has_run() || findings.pin.as_ref().is_none_or(|pin| pins.contains(pin));
@@ -63,6 +69,11 @@ pub async fn provision(
     }
     findings.api_server_is_current = is_applied && workloads.is(Component::ApiServer, diagnosis::is_rolled_out);
     findings.components = workloads.health(templates, mode);
+    if wants_scheduler && !templates.has(Component::Scheduler) {
+        let message = "the policy has ownScheduler, and the tenant's ClusterVersion has no scheduler; `kubectl vc \
+                       upgrade` moves it to one that has";
+        findings.components.insert(Component::Scheduler, Err(Cause::new("NoScheduler", message)));
+    }
     if mode != Mode::Running {
         findings.stopped = Some(workloads.stopping(mode));
         return Ok(());
@@ -83,7 +94,9 @@ pub async fn provision(
     }
     let has_controllers = templates.has(Component::ControllerManager);
     let expected = Expected::new(vc, Some(addresses.api_server), has_controllers);
-    attachment::examine(manager, vc, pki::admin_kubeconfig(&secrets).unwrap_or_default(), &expected, findings).await
+    let kubeconfig = pki::admin_kubeconfig(&secrets).unwrap_or_default();
+    attachment::examine(manager, vc, kubeconfig, &expected, report, findings).await;
+    Ok(())
 }
 
 /// `progress` is an error while pods are being replaced, with a cause if one of them is stuck.
@@ -106,37 +119,6 @@ fn upgrade_state(
     })
 }
 
-async fn ensure_services(
-    root: &Root,
-    tenant: &Tenant,
-    templates: &Templates,
-    findings: &mut Findings,
-) -> Result<Addresses, Halt> {
-    let mut live = root.list::<Service>().await?;
-    let mut addresses = BTreeMap::new();
-    for manifest in templates.iter().filter_map(|template| template.service(tenant)) {
-        let service = root.ensure(&manifest, live.remove(&manifest.name)).await?;
-        if manifest.component == Component::ApiServer && awaits_load_balancer(&service) {
-            let message = format!("the LoadBalancer Service {} has been given no address yet", manifest.name);
-            findings.unexposed = Some(Cause::new("LoadBalancerPending", message));
-        }
-        let address = service.spec.and_then(|spec| spec.cluster_ip?.parse::<IpAddr>().ok());
-        addresses.extend(address.map(|address| (manifest.component, address)));
-    }
-    let api_server = addresses.remove(&Component::ApiServer);
-    let api_server = api_server.ok_or_else(|| Component::ApiServer.refuse("the service has no ClusterIP"))?;
-    let mut address = ApiServerAddress::default();
-    address.service = templates.service_name(Component::ApiServer).into();
-    address.cluster_ip = api_server.to_string();
-    findings.api_server = Some(address);
-    Ok(Addresses { api_server, etcd: addresses.remove(&Component::Etcd) })
-}
-
-fn awaits_load_balancer(service: &Service) -> bool {
-    let ingress = service.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref()?.first());
-    ingress.is_none() && service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"))
-}
-
 async fn ensure_secrets(
     manager: &Manager,
     root: &Root,
@@ -146,6 +128,7 @@ async fn ensure_secrets(
 ) -> Result<Secrets, Halt> {
     let recipes = pki::recipes(tenant, templates, addresses, &manager.vn_agent_authority.certificate);
     let mut secrets = root.list::<Secret>().await?;
+    pull_secrets::ensure(manager, root, templates, &secrets).await?;
     secrets.retain(|name, _| recipes.iter().any(|(known, _)| known == name));
     if tenant.has_run {
         pki::require_signing_keys(&secrets)?;

@@ -16,6 +16,7 @@ use crate::manager::{Manager, NAME};
 use crate::root::Root;
 use crate::secrets::{TRUST, VN_AGENT_CA, secret, text};
 use crate::status::Findings;
+use crate::syncer_report::SyncerReport;
 use crate::tenant::Tenant;
 use crate::{pki, tenant_api};
 
@@ -31,10 +32,13 @@ pub async fn attach(
     let credentials = Credentials::read(&source, &tenant.owner.vc_name)
         .map_err(|why| Halt::refused("InvalidCredentials", format!("in Secret {secret_name}: {why}")))?;
 
+    let report = SyncerReport::read(manager, &tenant.owner.vc_uid).await?;
     let mut secrets = root.list::<Secret>().await?;
     let expected = Expected::new(vc, None, false);
     if !vc.has_run() || pki::admin_kubeconfig(&secrets) != Some(&credentials.kubeconfig) {
-        let facts = tenant_api::ask(&credentials.kubeconfig, fitness::Facts::gather).await.map_err(Halt::Waiting)?;
+        let mut facts =
+            tenant_api::ask(&credentials.kubeconfig, fitness::Facts::gather).await.map_err(Halt::Waiting)?;
+        facts.has_scheduler &= report.wants_scheduler() != Some(true);
         facts.judge(&tenant.service_range, expected.kube_system_uid)?;
     }
     let trust = manager.vn_agent_authority.certificate.as_str();
@@ -49,7 +53,8 @@ pub async fn attach(
         }
     }
     (findings.pin, findings.api_server_is_current) = (Some(credentials.pin), true);
-    attachment::examine(manager, vc, &credentials.kubeconfig, &expected, findings).await
+    attachment::examine(manager, vc, &credentials.kubeconfig, &expected, report, findings).await;
+    Ok(())
 }
 
 /// The manager can read no Secret unless its owner allows it, so no one gets at a Secret by naming it in a spec.

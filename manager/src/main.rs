@@ -32,13 +32,11 @@ use std::sync::atomic::AtomicU32;
 
 use anyhow::Context;
 use clap::Parser;
-use k8s_openapi::api::networking::v1::ServiceCIDR;
-use kube::{Api, Client};
+use kube::Client;
 use prometheus_client::registry::Registry;
 use vc_daemon::leader::Election;
 use vc_daemon::{LogOptions, Readiness};
 
-use crate::halt::During;
 use crate::manager::{Manager, NAME};
 use crate::metrics::Metrics;
 use crate::tenant::{Policy, ServiceRange};
@@ -55,13 +53,19 @@ struct Options {
     /// This replica's name in the leader election
     #[arg(long, env = "POD_NAME")]
     identity: String,
-    /// The super cluster's Service range [default: that of the ServiceCIDR "kubernetes"]
+    /// The super cluster's Service range [default: what its apiserver tells]
     #[arg(long)]
     service_cidr: Option<ServiceRange>,
     /// The types of Service that a VirtualCluster may ask for in spec.exposure
     #[arg(long, value_delimiter = ',', default_value = "ClusterIP,NodePort,LoadBalancer")]
     #[arg(value_parser = ["ClusterIP", "NodePort", "LoadBalancer"])]
     exposure_types: Vec<String>,
+    /// The ports that a tenant's load balancer may have. The first is the default
+    #[arg(long, value_delimiter = ',', default_value = "6443,443", value_parser = clap::value_parser!(u16).range(1..))]
+    load_balancer_ports: Vec<u16>,
+    /// The Secrets of --namespace that are copied to a control plane whose templates name them as imagePullSecrets
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    image_pull_secrets: Vec<String>,
     /// Whether a VirtualCluster may import a control plane, which makes the daemons connect to an address of its choice
     #[arg(long, action = clap::ArgAction::Set, default_value_t = true)]
     allow_import: bool,
@@ -90,14 +94,16 @@ async fn main() -> anyhow::Result<()> {
     let serve = async {
         let service_range = match options.service_cidr {
             Some(range) => range,
-            None => discover_service_range(&client).await?,
+            None => discover_service_range(&client, &options.namespace).await?,
         };
         let manager = Arc::new(Manager {
             policy: Policy {
                 service_range,
                 exposure_types: options.exposure_types,
+                load_balancer_ports: options.load_balancer_ports,
                 allows_import: options.allow_import,
             },
+            pull_secrets: options.image_pull_secrets,
             claims: tokio::sync::Mutex::default(),
             starting: AtomicU32::default(),
             syncer: tokio::sync::watch::Sender::default(),
@@ -123,11 +129,9 @@ async fn lead(manager: &Arc<Manager>) {
     tokio::join!(controller::run(manager.clone()), signer::run(manager.clone()));
 }
 
-async fn discover_service_range(client: &Client) -> anyhow::Result<ServiceRange> {
-    let found = Api::<ServiceCIDR>::all(client.clone()).get_opt("kubernetes").await.during("read the Service range")?;
-    let cidrs = found.and_then(|found| found.spec?.cidrs).context(
-        "the super cluster has no ServiceCIDR \"kubernetes\": give its Service range in the chart value \
-         manager.serviceCidr (--service-cidr)",
+async fn discover_service_range(client: &Client, namespace: &str) -> anyhow::Result<ServiceRange> {
+    let range = vc_daemon::service_range(client, namespace).await.context(
+        "can't find the super cluster's Service range: give it in the chart value manager.serviceCidr (--service-cidr)",
     )?;
-    cidrs.join(",").parse().map_err(anyhow::Error::msg)
+    range.parse().map_err(anyhow::Error::msg)
 }

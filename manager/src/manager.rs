@@ -16,6 +16,8 @@ pub struct Manager {
     pub client: Client,
     pub namespace: String,
     pub policy: Policy,
+    /// The Secrets of its namespace that control planes may pull images with.
+    pub pull_secrets: Vec<String>,
     /// Held from checking that an import's identity is free until its status says so.
     pub claims: tokio::sync::Mutex<()>,
     /// How many tenants are coming up at present.

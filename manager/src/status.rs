@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use vc_tenancy::reasons::UPGRADE_FAILED;
 use vc_tenancy::{
     ACCEPTED, API_SERVER_READY, Amounts, ApiServerAddress, CONTROLLER_MANAGER_READY, ETCD_READY, Phase, Pin, READY,
-    SYNCER_ATTACHED, UP_TO_DATE, VirtualCluster, VirtualClusterStatus, keys,
+    SCHEDULER_READY, SYNCER_ATTACHED, UP_TO_DATE, VirtualCluster, VirtualClusterStatus, keys,
 };
 
 use crate::component::Component;
@@ -77,6 +77,9 @@ pub fn after_pass(vc: &VirtualCluster, findings: Findings, halt: Option<Halt>, n
         // An earlier refusal has been mended, or this pass stopped before it could tell.
         Some(_) => report.status.conditions.retain(|it| it.type_ != ACCEPTED || it.status == "True"),
     }
+    if !findings.components.is_empty() && !findings.components.contains_key(&Component::Scheduler) {
+        report.status.conditions.retain(|it| it.type_ != SCHEDULER_READY);
+    }
     for (component, health) in &findings.components {
         let fault = findings.etcd_fault.clone().filter(|_| *component == Component::Etcd);
         report.set(
@@ -115,7 +118,9 @@ pub fn after_pass(vc: &VirtualCluster, findings: Findings, halt: Option<Halt>, n
 }
 
 fn phase(vc: &VirtualCluster, findings: &Findings, halt: Option<&Halt>, is_identified: bool) -> Phase {
-    let is_up = halt.is_none() && is_identified && findings.components.values().all(Result::is_ok);
+    // Only a syncer that serves the tenant can say that it no longer needs a scheduler.
+    let mut needed = findings.components.iter().filter(|(component, _)| **component != Component::Scheduler);
+    let is_up = halt.is_none() && is_identified && needed.all(|(_, health)| health.is_ok());
     match (findings.mode, &findings.upgrade) {
         (Some(Mode::Restoring), _) => Phase::Restoring,
         (Some(Mode::Paused), _) => Phase::Paused,
@@ -142,6 +147,7 @@ pub fn condition_type(component: Component) -> &'static str {
         Component::Etcd => ETCD_READY,
         Component::ApiServer => API_SERVER_READY,
         Component::ControllerManager => CONTROLLER_MANAGER_READY,
+        Component::Scheduler => SCHEDULER_READY,
     }
 }
 
@@ -277,6 +283,16 @@ mod tests {
         assert_eq!(pass(vc, full, None), "Running EtcdFull False");
         assert_eq!(vc.condition(ETCD_READY).unwrap().reason, "EtcdFull");
         assert_eq!(pass(vc, findings(Ok(()), Ok(())), None), "Running TenantControlPlaneRunning True");
+    }
+
+    #[test]
+    fn a_scheduler_holds_up_readiness_for_as_long_as_it_is_wanted() {
+        let vc = &mut virtual_cluster("red", json!({}));
+        let mut wanting = findings(Ok(()), Ok(()));
+        wanting.components.insert(Component::Scheduler, bad("Starting"));
+        assert_eq!(pass(vc, wanting, None), "Running Starting False");
+        assert_eq!(pass(vc, findings(Ok(()), Ok(())), None), "Running TenantControlPlaneRunning True");
+        assert_eq!(vc.condition(SCHEDULER_READY), None);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt};
-use vc_tenancy::{Amounts, SYNCER_ATTACHED, VirtualCluster, keys, syncer_lease};
+use vc_tenancy::{Amounts, SCHEDULER_READY, SYNCER_ATTACHED, VirtualCluster, keys, syncer_lease};
 
 use crate::halt::{During, Halt};
 use crate::manager::Manager;
@@ -15,6 +15,7 @@ pub const SYNC_FAILED: &str = "SyncFailed";
 pub struct SyncerReport {
     pub usage: Option<Amounts>,
     pub error: Option<String>,
+    pub own_scheduler: bool,
 }
 
 impl SyncerReport {
@@ -28,13 +29,21 @@ impl SyncerReport {
         Self {
             usage: annotations.get(keys::USAGE).and_then(|usage| serde_json::from_str(usage).ok()),
             error: annotations.get(keys::SYNC_ERROR).cloned(),
+            own_scheduler: annotations.contains_key(keys::OWN_SCHEDULER),
         }
+    }
+
+    /// Unknown until the syncer has set the tenant up.
+    pub fn wants_scheduler(&self) -> Option<bool> {
+        (self.own_scheduler || self.usage.is_some()).then_some(self.own_scheduler)
     }
 
     /// Whether the status is behind. Most changes to a Lease are mere renewals.
     pub fn is_news_for(&self, vc: &VirtualCluster) -> bool {
         let usage = vc.status.as_ref().and_then(|status| status.usage.as_ref());
         (self.usage.is_some() && self.usage.as_ref() != usage)
+            || (vc.spec.imported.is_none()
+                && self.wants_scheduler().is_some_and(|wants| wants != vc.condition(SCHEDULER_READY).is_some()))
             || vc.condition(SYNCER_ATTACHED).is_some_and(|shown| match self.error {
                 Some(_) => shown.status == "True",
                 None => shown.reason == SYNC_FAILED,
@@ -59,6 +68,7 @@ mod tests {
         };
         assert!(!is_news(keys::USAGE, r#"{"pods": "1"}"#));
         assert!(is_news(keys::USAGE, r#"{"pods": "2"}"#));
+        assert!(is_news(keys::OWN_SCHEDULER, "true"));
         assert!(is_news(keys::SYNC_ERROR, "broken"));
     }
 }

@@ -37,10 +37,11 @@ impl Templates {
             (Component::Etcd, &spec.etcd),
             (Component::ApiServer, &spec.api_server),
             (Component::ControllerManager, &spec.controller_manager),
+            (Component::Scheduler, &spec.scheduler),
         ] {
             let template = match bundle {
                 Some(bundle) => Template::parse(component, bundle).map_err(|fault| component.refuse(fault))?,
-                None if component == Component::ControllerManager => continue,
+                None if !component.is_required() => continue,
                 None => return Err(component.refuse("it is missing")),
             };
             if let Some(name) = template.service_name()
@@ -55,6 +56,14 @@ impl Templates {
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Template> {
         self.0.values()
+    }
+
+    pub fn get(&self, component: Component) -> Option<&Template> {
+        self.0.get(&component)
+    }
+
+    pub fn remove(&mut self, component: Component) {
+        self.0.remove(&component);
     }
 
     pub fn has(&self, component: Component) -> bool {
@@ -88,6 +97,10 @@ impl Templates {
         self
     }
 
+    pub fn pull_secrets(&self) -> BTreeSet<&str> {
+        self.iter().flat_map(|template| template.statefulset.spec.template.spec.pull_secrets()).collect()
+    }
+
     pub fn mounted_secrets(&self) -> BTreeSet<&str> {
         self.iter().flat_map(|template| template.statefulset.spec.template.spec.mounted_secrets()).collect()
     }
@@ -110,7 +123,7 @@ impl Template {
 
         let service: Option<Service> = read("service", bundle.service.as_ref())?;
         match &service {
-            None if component != Component::ControllerManager => return Err("no service".into()),
+            None if component.is_required() => return Err("no service".into()),
             Some(service) if !service.metadata.name.as_deref().is_some_and(vc_tenancy::names::is_dns_label) => {
                 return Err("the service has no valid name".into());
             }
@@ -124,6 +137,10 @@ impl Template {
 
     pub fn replicas(&self) -> u16 {
         self.statefulset.spec.replicas.unwrap_or(1)
+    }
+
+    pub fn service_is_load_balancer(&self) -> bool {
+        self.service.as_ref().and_then(|service| service.spec.rest.get("type")).is_some_and(|it| it == "LoadBalancer")
     }
 
     /// Whether each replica has volume claims of its own.

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 use kube::ResourceExt;
+use vc_tenancy::control_plane::API_PORT;
 use vc_tenancy::{Owner, Purpose, ServiceType, VirtualCluster, names};
 
 use crate::component::Component;
@@ -20,6 +21,8 @@ const EXTERNAL_DOMAIN: &str = "tenancy.x-k8s.io/external-apiserver-domain";
 pub struct Policy {
     pub service_range: ServiceRange,
     pub exposure_types: Vec<String>,
+    /// The first is the default.
+    pub load_balancer_ports: Vec<u16>,
     pub allows_import: bool,
 }
 
@@ -54,6 +57,8 @@ pub struct Tenant {
     /// More names and addresses for the apiserver's certificate.
     pub extra_names: Vec<String>,
     pub service_type: Option<ServiceType>,
+    pub load_balancer_port: u16,
+    pub has_chosen_port: bool,
     pub mode: Mode,
     pub has_run: bool,
     /// A bad field of a running tenant. Its default is used, so that certificates are still renewed.
@@ -84,6 +89,11 @@ impl Tenant {
         if let Some(type_) = service_type.take_if(|type_| !policy.exposure_types.contains(&format!("{type_:?}"))) {
             faults.push(format!("spec.exposure has type {type_:?}, which the chart's manager.exposureTypes lacks"));
         }
+        let mut port = exposure.port;
+        if let Some(port) = port.take_if(|port| !policy.load_balancer_ports.contains(port)) {
+            faults.push(format!("spec.exposure has port {port}, which the chart's manager.loadBalancerPorts lacks"));
+        }
+        let load_balancer_port = port.or(policy.load_balancer_ports.first().copied()).unwrap_or(API_PORT);
         for name in extra_names.extract_if(.., |name| !is_host(name)) {
             faults.push(format!("spec.exposure has the extra name {name:?}: no lower-case DNS name or IP address"));
         }
@@ -114,6 +124,8 @@ impl Tenant {
             domain,
             extra_names,
             service_type,
+            load_balancer_port,
+            has_chosen_port: port.is_some(),
             mode,
             has_run,
             ignored_wish,
@@ -235,6 +247,7 @@ mod tests {
             ("imported", json!({"secretName": "beside-a-version"})),
             ("exposure", json!({"type": "LoadBalancer"})),
             ("exposure", json!({"extraNames": ["*.a.example", "10.0.0.1", "a b"]})),
+            ("exposure", json!({"port": 22})),
             ("pkiExpireDays", json!(-1)),
             ("pkiExpireDays", json!(i64::MAX)),
             ("serviceCidr", json!("10.32.0.0/16")),

@@ -27,6 +27,9 @@ pub struct ClusterVersionSpec {
     /// Optional.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub controller_manager: Option<Bundle>,
+    /// Optional. It runs only for a tenant whose policy has `ownScheduler`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scheduler: Option<Bundle>,
 }
 
 /// One component of a control plane. The templates stay JSON, so that no field is lost.

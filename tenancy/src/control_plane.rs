@@ -4,6 +4,8 @@
 pub const API_PORT: u16 = 6443;
 /// The port that the manager adds to the apiserver's Service. It leads where [`API_PORT`] does.
 pub const IN_CLUSTER_PORT_NAME: &str = "in-cluster";
+/// The Service of type LoadBalancer, with one port, that `spec.exposure` puts before the apiserver.
+pub const LOAD_BALANCER: &str = "apiserver-lb";
 /// The apiserver's StatefulSet, and the value of [`keys::COMPONENT`](crate::keys::COMPONENT) on its pods.
 pub const API_SERVER: &str = "apiserver";
 /// The port for etcd's clients.

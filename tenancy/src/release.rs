@@ -3,13 +3,17 @@
 use std::fmt;
 
 /// A minor release, such as 1.34.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release {
     major: u16,
     minor: u16,
 }
 
 impl Release {
+    pub const fn new(major: u16, minor: u16) -> Self {
+        Self { major, minor }
+    }
+
     /// Reads a version such as `v1.34.3` or `1.34`.
     pub fn parse(version: &str) -> Option<Self> {
         let mut numbers = version.strip_prefix('v').unwrap_or(version).split(['.', '-', '+']);
@@ -18,7 +22,7 @@ impl Release {
 
     /// Whether `next` can take over this release's data. The error says why not.
     pub fn check_step_to(self, next: Self) -> Result<(), String> {
-        if (next.major, next.minor) < (self.major, self.minor) {
+        if next < self {
             Err(format!("going from Kubernetes {self} to {next} is a downgrade"))
         } else if next.major != self.major || next.minor - self.minor > 1 {
             Err(format!("going from Kubernetes {self} to {next} skips a minor release"))

@@ -20,6 +20,8 @@ pub const ETCD_READY: &str = "EtcdReady";
 pub const API_SERVER_READY: &str = "APIServerReady";
 /// The condition of the controller-manager's pods.
 pub const CONTROLLER_MANAGER_READY: &str = "ControllerManagerReady";
+/// The condition of the scheduler's pods, in a tenant that has one.
+pub const SCHEDULER_READY: &str = "SchedulerReady";
 /// The condition that is true while the syncer serves the tenant.
 pub const SYNCER_ATTACHED: &str = "SyncerAttached";
 
@@ -117,6 +119,10 @@ pub struct Exposure {
     /// The type of the apiserver's Service. The default is the ClusterVersion's.
     #[serde(default, skip_serializing_if = "Option::is_none", rename = "type")]
     pub service_type: Option<ServiceType>,
+    /// The load balancer's port: one of the chart's `manager.loadBalancerPorts`, and by default the first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub port: Option<u16>,
     /// More DNS names and IP addresses for the apiserver's certificate.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]

@@ -64,6 +64,20 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
+              scheduler:
+                description: Optional. It runs only for a tenant whose policy has `ownScheduler`.
+                nullable: true
+                properties:
+                  metadata:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  service:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  statefulset:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
             type: object
         required:
         - spec

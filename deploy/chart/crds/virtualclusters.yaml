@@ -74,6 +74,13 @@ spec:
                       type: string
                     maxItems: 32
                     type: array
+                  port:
+                    description: "The load balancer's port: one of the chart's `manager.loadBalancerPorts`, and by default the first."
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   type:
                     description: The type of the apiserver's Service. The default is the ClusterVersion's.
                     enum:

@@ -1,4 +1,4 @@
-{{/* What the pod of every component has. Takes (list VALUES COMPONENT IS_HIGHLY_AVAILABLE). */}}
+{{/* What the pod of every component has. Takes (list $ COMPONENT IS_HIGHLY_AVAILABLE). */}}
 {{- define "vc.controlPlanePod" -}}
 {{- if index . 2 -}}
 affinity:
@@ -16,10 +16,52 @@ affinity:
 enableServiceLinks: false
 terminationGracePeriodSeconds: 15
 securityContext: {fsGroup: 65532, fsGroupChangePolicy: OnRootMismatch}
-nodeSelector: {{ include "vc.onLinux" (first .).nodeSelector }}
-{{- with (first .).tolerations }}
+nodeSelector: {{ include "vc.onLinux" (first .).Values.clusterVersion.nodeSelector }}
+{{- with (first .).Values.clusterVersion.tolerations }}
 tolerations: {{ toJson . }}
 {{- end }}
+{{- with (first .).Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/* A quantity in bytes, or 0 for none. */}}
+{{- define "vc.bytes" -}}
+{{- $units := dict "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
+{{- $unit := regexFind "[kKMGT]i?$" (toString .) }}
+{{- mulf (trimSuffix $unit (toString .) | float64) (get $units $unit | default 1) | int64 }}
+{{- end }}
+
+{{/* A container's resources. A request that was raised above the default limit takes that along. */}}
+{{- define "vc.controlPlaneResources" -}}
+{{- $resources := deepCopy (. | default dict) }}
+{{- $request := include "vc.bytes" ($resources.requests).memory | int64 }}
+{{- with ($resources.limits).memory }}
+{{- if gt $request (include "vc.bytes" . | int64) }}
+{{- $_ := set $resources.limits "memory" (mul 2 $request | toString) }}
+{{- end }}
+{{- end }}
+{{- toJson $resources }}
+{{- end }}
+
+{{/* Variables for a Go program, which collects garbage more often near its limit. Takes the values of clusterVersion. */}}
+{{- define "vc.goRuntime" -}}
+- {name: GOGC, value: {{ quote .goGC }}}
+- {name: GOMEMLIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory}}}
+{{- end }}
+
+{{/* The probes of a program that serves /healthz on this port. */}}
+{{- define "vc.healthzProbes" -}}
+startupProbe:
+  httpGet: {scheme: HTTPS, path: /healthz, port: {{ . }}}
+  periodSeconds: 1
+  timeoutSeconds: 5
+  failureThreshold: 600
+livenessProbe:
+  httpGet: {scheme: HTTPS, path: /healthz, port: {{ . }}}
+  periodSeconds: 30
+  timeoutSeconds: 15
+  failureThreshold: 4
 {{- end }}
 
 {{- range $name, $ha := dict "default" false "default-ha" true }}
@@ -56,7 +98,7 @@ spec:
           metadata:
             labels: {component-name: etcd}
           spec:
-            {{- include "vc.controlPlanePod" (list . "etcd" $ha) | nindent 12 }}
+            {{- include "vc.controlPlanePod" (list $ "etcd" $ha) | nindent 12 }}
             containers:
               - name: etcd
                 image: {{ .etcd.image | quote }}
@@ -84,13 +126,15 @@ spec:
                   - --peer-client-cert-auth
                   - --listen-metrics-urls=http://0.0.0.0:2381
                   - --enable-grpc-gateway=false
+                  # A start reads this many writes into memory, which must fit the limit however large they are.
+                  - --snapshot-count=1000
                   {{- range .etcd.extraArgs }}
                   - {{ quote . }}
                   {{- end }}
                 env:
                   - name: POD_NAME
                     valueFrom: {fieldRef: {fieldPath: metadata.name}}
-                  - {name: GOGC, value: {{ quote .goGC }}}
+                  {{- include "vc.goRuntime" . | nindent 18 }}
                 # A full database has to start, or no snapshot could be taken of it.
                 startupProbe:
                   httpGet: {path: "/health?exclude=NOSPACE", port: 2381}
@@ -102,7 +146,7 @@ spec:
                   tcpSocket: {port: 2381}
                   periodSeconds: 30
                   timeoutSeconds: 15
-                resources: {{ toJson .etcd.resources }}
+                resources: {{ include "vc.controlPlaneResources" .etcd.resources }}
                 securityContext:
                   {{- include "vc.restricted" . | nindent 18 }}
                 volumeMounts:
@@ -138,7 +182,7 @@ spec:
           metadata:
             labels: {component-name: apiserver}
           spec:
-            {{- include "vc.controlPlanePod" (list . "apiserver" $ha) | nindent 12 }}
+            {{- include "vc.controlPlanePod" (list $ "apiserver" $ha) | nindent 12 }}
             {{- if ne (include "vc.firewall" $ | fromJson).mode "off" }}
             # A tenant can make its apiserver call any address, so it must not run without its firewall.
             initContainers:
@@ -146,7 +190,7 @@ spec:
                 image: {{ $.Values.syncer.helperImage | default (include "vc.imageName" $) | quote }}
                 imagePullPolicy: IfNotPresent
                 command: [kata-routes, gate, --wait-for=firewall]
-                resources: {{ toJson .apiServer.resources }}
+                resources: {{ include "vc.controlPlaneResources" .apiServer.resources }}
                 securityContext: {{ include "vc.restricted" . | fromYaml | toJson }}
             {{- end }}
             containers:
@@ -190,7 +234,7 @@ spec:
                   # For extraArgs.
                   - name: POD_IP
                     valueFrom: {fieldRef: {fieldPath: status.podIP}}
-                  - {name: GOGC, value: {{ quote .goGC }}}
+                  {{- include "vc.goRuntime" . | nindent 18 }}
                 ports: [{name: api, containerPort: 6443}]
                 startupProbe:
                   httpGet: {scheme: HTTPS, path: /readyz, port: api}
@@ -208,7 +252,7 @@ spec:
                   periodSeconds: 30
                   timeoutSeconds: 15
                   failureThreshold: 4
-                resources: {{ toJson .apiServer.resources }}
+                resources: {{ include "vc.controlPlaneResources" .apiServer.resources }}
                 {{- /* The published kube-apiserver has this file capability, and can't be executed without it. */}}
                 {{- $capabilities := dict "capabilities" (dict "add" (list "NET_BIND_SERVICE")) }}
                 securityContext: {{ include "vc.restricted" . | fromYaml | merge $capabilities | toJson }}
@@ -239,7 +283,7 @@ spec:
               tenancy.x-k8s.io/trusts-nodes: "true"
               {{- end }}
           spec:
-            {{- include "vc.controlPlanePod" (list . "controller-manager" $ha) | nindent 12 }}
+            {{- include "vc.controlPlanePod" (list $ "controller-manager" $ha) | nindent 12 }}
             containers:
               - name: controller-manager
                 image: {{ .controllerManager.image | quote }}
@@ -267,18 +311,9 @@ spec:
                   - {{ quote . }}
                   {{- end }}
                 env:
-                  - {name: GOGC, value: {{ quote .goGC }}}
-                startupProbe:
-                  httpGet: {scheme: HTTPS, path: /healthz, port: 10257}
-                  periodSeconds: 1
-                  timeoutSeconds: 5
-                  failureThreshold: 600
-                livenessProbe:
-                  httpGet: {scheme: HTTPS, path: /healthz, port: 10257}
-                  periodSeconds: 30
-                  timeoutSeconds: 15
-                  failureThreshold: 4
-                resources: {{ toJson .controllerManager.resources }}
+                  {{- include "vc.goRuntime" . | nindent 18 }}
+                {{- include "vc.healthzProbes" 10257 | nindent 16 }}
+                resources: {{ include "vc.controlPlaneResources" .controllerManager.resources }}
                 securityContext:
                   {{- include "vc.restricted" . | nindent 18 }}
                 volumeMounts:
@@ -289,6 +324,42 @@ spec:
               - {name: kubeconfig, secret: {secretName: controller-manager-kubeconfig}}
               - {name: root, secret: {secretName: root-ca}}
               - {name: service-account, secret: {secretName: serviceaccount-rsa}}
+  {{- $scheduler := .scheduler | default dict }}
+  scheduler:
+    metadata: {name: scheduler}
+    statefulset:
+      metadata: {name: scheduler}
+      spec:
+        replicas: {{ ternary 2 1 $ha }}
+        serviceName: scheduler
+        selector:
+          matchLabels: {component-name: scheduler}
+        template:
+          metadata:
+            labels: {component-name: scheduler}
+          spec:
+            {{- include "vc.controlPlanePod" (list $ "scheduler" $ha) | nindent 12 }}
+            containers:
+              - name: scheduler
+                image: {{ $scheduler.image | default (replace "kube-apiserver" "kube-scheduler" .apiServer.image) | quote }}
+                command: [kube-scheduler]
+                args:
+                  - --kubeconfig=/kubeconfig/scheduler-kubeconfig
+                  - --leader-elect={{ $ha }}
+                  - --profiling=false
+                  {{- range $scheduler.extraArgs }}
+                  - {{ quote . }}
+                  {{- end }}
+                env:
+                  {{- include "vc.goRuntime" . | nindent 18 }}
+                {{- include "vc.healthzProbes" 10259 | nindent 16 }}
+                resources: {{ include "vc.controlPlaneResources" $scheduler.resources }}
+                securityContext:
+                  {{- include "vc.restricted" . | nindent 18 }}
+                volumeMounts:
+                  - {name: kubeconfig, mountPath: /kubeconfig}
+            volumes:
+              - {name: kubeconfig, secret: {secretName: scheduler-kubeconfig}}
 {{- end }}
 {{- end }}
 {{- end }}

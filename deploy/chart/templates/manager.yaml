@@ -1,3 +1,9 @@
+{{- $pullSecrets := list }}
+{{- range .Values.imagePullSecrets }}
+{{- $pullSecrets = append $pullSecrets .name }}
+{{- end }}
+{{- /* On k3s, a load balancer on 6443 would take the port of the super cluster's own apiserver. */}}
+{{- $usualPorts := ternary (untilStep 7443 7463 1) (list 6443 443) (contains "k3s" .Capabilities.KubeVersion.Version) -}}
 {{ include "vc.serviceAccount" (list $ "vc-manager") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -80,7 +86,7 @@ rules:
     verbs: [list]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [list, create, patch]
+    verbs: [list, create, patch, delete]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -122,7 +128,11 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vc-manager], verbs: [update]}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [vn-agent-signer], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: {{ prepend $pullSecrets "vn-agent-signer" | toJson }}, verbs: [get]}
+  {{- if not .Values.manager.serviceCidr }}
+  # Before Kubernetes 1.33, only dry runs tell the Service range.
+  - {apiGroups: [""], resources: [services], verbs: [create]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -163,6 +173,10 @@ spec:
             {{- include "vc.logFlags" . | nindent 12 }}
             - --namespace={{ .Release.Namespace }}
             - --exposure-types={{ join "," .Values.manager.exposureTypes }}
+            - --load-balancer-ports={{ .Values.manager.loadBalancerPorts | default $usualPorts | join "," }}
+            {{- with $pullSecrets }}
+            - --image-pull-secrets={{ join "," . }}
+            {{- end }}
             - --allow-import={{ .Values.manager.allowImport }}
             {{- with .Values.manager.serviceCidr }}
             - --service-cidr={{ . }}

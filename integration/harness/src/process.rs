@@ -57,6 +57,12 @@ impl Process {
         self.memory(field) / f64::from(1 << 20)
     }
 
+    /// That of its container, in bytes, as the container itself finds it under either version of cgroups.
+    pub fn memory_limit(self) -> Option<u64> {
+        let read = |file| self.read(&format!("root/sys/fs/cgroup/{file}")).trim().parse().ok();
+        read("memory.max").or_else(|| read("memory/memory.limit_in_bytes"))
+    }
+
     pub fn descriptors(self) -> usize {
         fs::read_dir(format!("/proc/{}/fd", self.0)).expect("the process runs").count()
     }

@@ -4,7 +4,7 @@ mod bare;
 mod syncer;
 mod witness;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -42,6 +42,24 @@ impl Trial {
         let mut command = self.home.command(&["vc", verb, &self.name]);
         command.args(arguments);
         command
+    }
+
+    /// `kubectl vc import`, with this kubelet client certificate.
+    pub fn import(&self, kubeconfig: &Path, certificate: &Path, key: &Path) -> Command {
+        let mut command = self.vc("import", &["--tenant-kubeconfig"]);
+        command
+            .arg(kubeconfig)
+            .arg("--kubelet-client-certificate")
+            .arg(certificate)
+            .arg("--kubelet-client-key")
+            .arg(key);
+        command
+    }
+
+    pub fn import_plane(&self, plane: &BareControlPlane) -> Command {
+        let [certificate, key] =
+            ["crt", "key"].map(|extension| plane.file(&format!("apiserver-kubelet-client.{extension}")));
+        self.import(plane.cluster().kubeconfig(), &certificate, &key)
     }
 
     /// The super cluster, aimed at the copies from one of the tenant's namespaces.

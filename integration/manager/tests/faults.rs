@@ -1,8 +1,10 @@
 //! Tests that disturb the manager itself, or the syncer that it reports on.
 
 use std::sync::Mutex;
+use std::thread::sleep;
+use std::time::Duration;
 
-use manager_integration::{SyncerOutage, Trial, assert_contains, throughout};
+use manager_integration::{BareControlPlane, SyncerOutage, Trial, assert_contains, throughout};
 use serde_json::{Value, json};
 use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, Tenant, eventually, eventually_eq, lab};
 
@@ -119,4 +121,34 @@ fn a_missing_syncer_is_named_and_a_restarting_one_is_not() {
     assert_contains(&diagnosis, "scale deployment/vc-syncer");
     drop(outage);
     host.await_condition("virtualcluster/alpha", "Ready");
+}
+
+/// Its controller-manager has stock flags, and gives a node up after 50 s without a Lease.
+#[test]
+#[ignore = "slow: outlasts a node's grace period"]
+fn an_imported_tenants_pods_outlast_the_syncer() {
+    let _turn = ONE_AT_A_TIME.lock();
+    let (trial, mut plane) = (Trial::new("outlasting"), BareControlPlane::prepare());
+    plane.start("");
+    trial.import_plane(&plane).succeeds();
+    let tenant = plane.cluster();
+    let impatient = json!({"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 5});
+    let before = tenant.pod("bare", "sleep 1000", json!({"tolerations": [impatient]}));
+    let assert_untouched = || {
+        let now = tenant.get("pod/bare");
+        assert_eq!(
+            (&now["metadata"]["uid"], &now["metadata"]["deletionTimestamp"]),
+            (&before["metadata"]["uid"], &Value::Null)
+        );
+        assert_eq!(now["status"]["conditions"], before["status"]["conditions"]);
+    };
+
+    let outage = SyncerOutage::begin();
+    sleep(Duration::from_secs(80));
+    assert_untouched();
+    drop(outage);
+    tenant.pod("afterwards", "sleep 1000", json!({}));
+    assert_untouched();
+    assert_eq!(eventually("an exec", || tenant.exec("bare", "hostname")), "bare");
+    trial.vc("delete", &[]).succeeds();
 }

@@ -1,10 +1,11 @@
 //! What a stranger gets: the demo, the packages, and what helm does to running tenants.
 
+use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 use std::{env, fs};
 
-use manager_integration::{Trial, Witness, throughout};
+use manager_integration::{Trial, Witness, assert_contains, throughout};
 use serde_json::json;
 use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, eventually, eventually_eq, lab};
 
@@ -18,6 +19,47 @@ fn helm(arguments: &[&str]) -> Command {
 
 fn containers(namespace: &Cluster) -> String {
     namespace.field("pods", ".items[*].status.containerStatuses[*].containerID")
+}
+
+/// Gives the nodes the image that `deliverables` has put into this folder, and returns the helm argument for it.
+fn import_image(folder: &Path, tag: &str) -> String {
+    for node in lab::NODES {
+        let images = || node.command(&["ctr", "--namespace=k8s.io", "images"]);
+        images().arg("import").arg(folder.join("image.tar")).succeeds();
+        images()
+            .args(["tag", "--force", "lab.local/delivered:1", &format!("lab.local/virtualcluster:{tag}")])
+            .succeeds();
+    }
+    format!("--set=image.tag={tag}")
+}
+
+/// `prepare` has built both.
+#[test]
+#[ignore = "slow: rolls every daemon twice"]
+fn the_image_of_the_dockerfile_serves_a_tenant_that_the_plugin_from_git_creates() {
+    let _turn = ONE_AT_A_TIME.lock();
+    let delivered = Path::new(&env::var("VC_CACHE").unwrap()).join("deliverables");
+    let system = Cluster::super_cluster().within(SYSTEM_NAMESPACE);
+    let credentials = ["create", "secret", "docker-registry", "mirror", "--docker-server=lab.local"];
+    system.command(&credentials).args(["--docker-username=operator", "--docker-password=first"]).succeeds();
+    let _changed = lab::reconfigure(&[&import_image(&delivered, "built"), "--set=imagePullSecrets[0].name=mirror"]);
+    let trial = Trial::new("delivered");
+    let plugin = |verb| {
+        let mut command = trial.home.program(delivered.join("bin/kubectl-vc"));
+        command.args(["-n", trial.home.name(), verb, "delivered"]).current_dir(&trial.folder);
+        command
+    };
+    plugin("create").arg("-o").arg(trial.kubeconfig()).succeeds();
+    Witness::new(trial.tenant());
+    // It starts runc and Kata pods, and sends packets at the firewall.
+    assert_contains(&eventually("a clean report", || plugin("doctor").attempt()), "ok    isolation: ");
+
+    // The lab has no registry to log in to.
+    let login = |namespace: &Cluster| namespace.field("secret/mirror", ".data");
+    assert_eq!(trial.root().field("pods", ".items[*].spec.imagePullSecrets[*].name"), "mirror mirror mirror");
+    assert_eq!(login(&trial.root()), login(&system));
+    assert!(!trial.copies("default").exists("secret/mirror"));
+    system.kubectl(&["delete", "secret/mirror"]);
 }
 
 #[test]
@@ -75,8 +117,12 @@ fn tenants_outlive_an_uninstall_and_the_packaged_release_takes_them_over() {
     assert!(trial.home.exists(&trial.object()) && trial.tenant().exists("configmap/witness"));
     assert_eq!(trial.copies("default").exec("witness", "hostname").unwrap(), "witness");
 
+    Command::new(lab::integration().join("manager/deliverables")).arg("image").arg(folder.join(&name)).succeeds();
+    let image = import_image(&folder.join(&name), "archive");
     let chart = format!("virtualcluster-{version}.tgz");
-    helm(&["install", "virtualcluster", &chart, "--values=values.yaml", "--wait"]).current_dir(folder).succeeds();
+    helm(&["install", "virtualcluster", &chart, "--values=values.yaml", &image, "--wait"])
+        .current_dir(folder)
+        .succeeds();
     witness.testify();
     assert_eq!(containers(&trial.root()), control_plane);
 

@@ -37,6 +37,9 @@ pub struct Options {
     #[arg(long, value_name = "TYPE", conflicts_with = "filename")]
     #[arg(value_parser = ["ClusterIP", "NodePort", "LoadBalancer"])]
     expose: Option<String>,
+    /// The load balancer's port [default: the first of the chart's manager.loadBalancerPorts]
+    #[arg(long, conflicts_with = "filename")]
+    port: Option<u16>,
     /// One more DNS name or IP address for the apiserver's certificate; can be repeated
     #[arg(long, value_name = "HOST", conflicts_with = "filename")]
     extra_name: Vec<String>,
@@ -75,6 +78,9 @@ async fn by_name(cluster: &SuperCluster, options: &Options) -> anyhow::Result<Ta
     }
     if let Some(type_) = &options.expose {
         spec["exposure"]["type"] = json!(type_);
+    }
+    if let Some(port) = options.port {
+        spec["exposure"]["port"] = port.into();
     }
     if !options.extra_name.is_empty() {
         spec["exposure"]["extraNames"] = json!(options.extra_name);

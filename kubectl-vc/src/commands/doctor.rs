@@ -1,15 +1,18 @@
 //! `kubectl vc doctor`
 
 mod classes;
+mod facts;
 mod firewall;
 mod installation;
+mod needs;
 mod packets;
+mod preparation;
 mod probes;
 mod report;
 mod settings;
 mod tenant;
 
-use anyhow::{anyhow, ensure};
+use anyhow::anyhow;
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -25,6 +28,9 @@ pub struct Options {
     /// Check every tenant of every namespace
     #[arg(short = 'A', long, conflicts_with = "names")]
     all_namespaces: bool,
+    /// Only print the chart's values for this cluster
+    #[arg(long, conflicts_with_all = ["names", "all_namespaces"])]
+    values: bool,
     #[command(flatten)]
     packets: packets::Options,
     #[command(flatten)]
@@ -32,6 +38,14 @@ pub struct Options {
 }
 
 pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()> {
+    let (mut report, system) = (Report::default(), &options.installation.system_namespace);
+    if options.values {
+        return preparation::print_values(&cluster.client, system).await;
+    }
+    if options.names.is_empty() && !options.all_namespaces && preparation::is_uninstalled(&cluster.client).await {
+        preparation::check(&cluster.client, system, &mut report).await?;
+        return report.conclude();
+    }
     let mut tenants = if options.all_namespaces { cluster.tenants(None, None).await? } else { Vec::new() };
     for name in &options.names {
         let vc = cluster.target(name)?.get().await?;
@@ -39,7 +53,6 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
             tenants.push(vc);
         }
     }
-    let (mut report, system) = (Report::default(), &options.installation.system_namespace);
     installation::check(cluster, system, &mut report).await?;
 
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -58,6 +71,5 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
         _ = terminate.recv() => Err(anyhow!("interrupted")),
     };
     outcome.and(survey.finish().await)?;
-    ensure!(report.failures == 0, "{} of the checks failed", report.failures);
-    Ok(())
+    report.conclude()
 }

@@ -161,7 +161,7 @@ impl Version {
         for template in next.templates.iter() {
             let manifest = template.statefulset(tenant, addresses, &Secrets::new(), |_| template.replicas());
             root.rehearse::<StatefulSet>(&manifest).await?;
-            if let Some(manifest) = template.service(tenant) {
+            if let Some(manifest) = template.service(tenant, None) {
                 root.rehearse::<Service>(&manifest).await?;
             }
         }

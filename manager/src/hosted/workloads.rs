@@ -51,6 +51,9 @@ impl Workloads {
         secrets: &Secrets,
         mode: Mode,
     ) -> Result<(), Halt> {
+        if !templates.has(Component::Scheduler) {
+            self.remove(root, Component::Scheduler).await?;
+        }
         let render = templates.iter().map(|template| {
             let live = self.sets.get(&template.component);
             template.statefulset(tenant, addresses, secrets, |hash| rollout::replicas(template, mode, live, hash))
@@ -76,6 +79,15 @@ impl Workloads {
             }
         }
         Ok(())
+    }
+
+    /// The StatefulSet goes last, since it is what shows that there is something to remove.
+    async fn remove(&mut self, root: &Root, component: Component) -> Result<(), Halt> {
+        let Some(set) = self.sets.remove(&component) else { return Ok(()) };
+        if let Some(budget) = root.list::<PodDisruptionBudget>().await?.get(component.name()) {
+            root::delete(&root.api(), budget).await?;
+        }
+        root::delete(&root.api(), &set).await
     }
 
     fn lets_next_start(&self, component: Component) -> bool {

@@ -4,7 +4,7 @@ use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, PersistentVolume, Secret, Service, ServiceAccount};
-use k8s_openapi::api::networking::v1::IngressClass;
+use k8s_openapi::api::networking::v1::{IngressClass, ServiceCIDR};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
 use k8s_openapi::api::scheduling::v1::PriorityClass;
@@ -51,6 +51,11 @@ pub async fn detach(vc: &VirtualCluster, root: &Root) -> Result<Option<Cause>, H
         if Api::<Namespace>::all(client.clone()).get("kube-system").await?.uid() == uid {
             for kind in kinds() {
                 remove(&client, &kind).await?;
+            }
+            match remove(&client, &ApiResource::erase::<ServiceCIDR>(&())).await {
+                // Kubernetes has them from 1.33.
+                Err(kube::Error::Api(status)) if status.code == 404 => {}
+                outcome => outcome?,
             }
         }
         Ok(())

@@ -1,13 +1,10 @@
 //! Whether a control plane can be imported: nothing else may run its pods, and its Services must fit ours.
 
-use anyhow::Context;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Namespace, Node, Service};
-use k8s_openapi::api::networking::v1::ServiceCIDR;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use kube::api::{ListParams, PostParams};
+use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
 use vc_tenancy::keys;
 
 use crate::halt::Halt;
@@ -19,7 +16,7 @@ const SCHEDULER_SILENCE: SignedDuration = SignedDuration::from_secs(30);
 pub struct Facts {
     kube_system_uid: Option<String>,
     real_node: Option<String>,
-    has_scheduler: bool,
+    pub has_scheduler: bool,
     has_own_dns: bool,
     service_range: String,
 }
@@ -38,7 +35,7 @@ impl Facts {
             kube_system_uid: Api::<Namespace>::all(client.clone()).get("kube-system").await?.uid(),
             real_node: nodes.items.first().map(ResourceExt::name_any),
             has_scheduler: renewed.is_some_and(|time| Timestamp::now().duration_since(time.0) < SCHEDULER_SILENCE),
-            service_range: service_range(client).await?,
+            service_range: vc_daemon::service_range(&client, "default").await?,
         })
     }
 
@@ -70,23 +67,6 @@ impl Facts {
         }
         Ok(())
     }
-}
-
-async fn service_range(client: Client) -> anyhow::Result<String> {
-    let published = Api::<ServiceCIDR>::all(client.clone()).get_opt("kubernetes").await?;
-    if let Some(cidrs) = published.and_then(|found| found.spec?.cidrs) {
-        return Ok(cidrs.join(","));
-    }
-    // Before Kubernetes 1.33 an apiserver tells its range only when it refuses an address.
-    let spec = json!({"clusterIP": "192.0.2.1", "ports": [{"port": 1}]});
-    let probe: Service = serde_json::from_value(json!({"metadata": {"generateName": "range-"}, "spec": spec}))?;
-    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-    let refusal = match Api::namespaced(client, "default").create(&dry_run, &probe).await {
-        Err(kube::Error::Api(status)) => status.message,
-        outcome => outcome.map(|_| String::new())?,
-    };
-    let range = refusal.rsplit_once("valid IPs is ").map(|(_, range)| range.to_owned());
-    range.with_context(|| format!("it does not tell its Service range: {refusal}"))
 }
 
 #[cfg(test)]

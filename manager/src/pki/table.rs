@@ -85,6 +85,7 @@ pub fn recipes(
         (ETCD_CLIENT, client(ETCD, "kube-apiserver-etcd-client")),
         ("front-proxy-client", client(FRONT_PROXY, "front-proxy-client")),
         ("controller-manager-kubeconfig", kubeconfig("system:kube-controller-manager", None)),
+        ("scheduler-kubeconfig", kubeconfig("system:kube-scheduler", None)),
         (ADMIN_KUBECONFIG, kubeconfig("admin", Some("system:masters"))),
         // For the original's templates, which trust root-ca alone. Despite their names, these are no CAs.
         ("apiserver-ca", server(USERS_CA, &tenant.key, Usage::Both, &api_hosts)),

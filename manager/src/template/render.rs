@@ -7,8 +7,8 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 use serde::Serialize;
 use serde_json::{Value, json};
-use vc_tenancy::control_plane::{API_PORT, ETCD_PORT, IN_CLUSTER_PORT_NAME};
-use vc_tenancy::{keys, names};
+use vc_tenancy::control_plane::{API_PORT, ETCD_PORT, IN_CLUSTER_PORT_NAME, LOAD_BALANCER};
+use vc_tenancy::{ServiceType, keys, names};
 
 use super::Template;
 use super::shape::PodSpec;
@@ -46,7 +46,8 @@ pub struct Manifest {
 }
 
 impl Template {
-    pub fn service(&self, tenant: &Tenant) -> Option<Manifest> {
+    /// `type_` takes the place of the template's, for the apiserver.
+    pub fn service(&self, tenant: &Tenant, type_: Option<ServiceType>) -> Option<Manifest> {
         let mut service = self.service.clone()?;
         if self.component == Component::ApiServer && service.spec.port(IN_CLUSTER_PORT).is_none() {
             let api = service.spec.port(API_PORT)?;
@@ -65,10 +66,22 @@ impl Template {
         if let Some(selector) = selector.filter(|it| self.component == Component::ApiServer && !it.is_empty()) {
             selector.insert(keys::COMPONENT.into(), self.component.name().into());
         }
-        if let Some(type_) = tenant.service_type.filter(|_| self.component == Component::ApiServer) {
+        if let Some(type_) = type_.filter(|_| self.component == Component::ApiServer) {
             service.spec.rest.insert("type".into(), json!(type_));
         }
         Some(self.manifest(tenant, ("v1", "Service"), self.service_name()?, service.metadata, service.spec))
+    }
+
+    /// A Service beside the apiserver's own, since some load balancers take each of a Service's ports on every node.
+    pub fn load_balancer(&self, tenant: &Tenant) -> Option<Manifest> {
+        let (own, rendered) = (self.service.as_ref()?, self.service(tenant, None)?);
+        let target = own.spec.port(API_PORT)?.target_port.clone().unwrap_or(IntOrString::Int(API_PORT.into()));
+        let spec = json!({
+            "type": ServiceType::LoadBalancer,
+            "selector": rendered.object["spec"]["selector"],
+            "ports": [{"name": "api", "port": tenant.load_balancer_port, "targetPort": target}],
+        });
+        Some(self.manifest(tenant, ("v1", "Service"), LOAD_BALANCER, own.metadata.clone(), spec))
     }
 
     /// Keeps a node drain from taking two replicas at once.
@@ -149,7 +162,7 @@ impl Template {
                 let volume = |secret| json!({"name": format!("vc-{secret}"), "secret": {"secretName": secret}});
                 pod.volumes.extend([VN_AGENT_CA, KUBELET_CLIENT].map(volume));
             }
-            Component::ControllerManager => {}
+            Component::ControllerManager | Component::Scheduler => {}
         }
     }
 
@@ -217,15 +230,22 @@ mod tests {
         let templates = original_templates();
         let mut template = templates.0[&Component::ApiServer].clone();
         template.service.as_mut().unwrap().spec.rest.insert("selector".into(), json!({"own": "label"}));
-        let selector = &template.service(&tenant()).unwrap().object["spec"]["selector"];
+        let selector = &template.service(&tenant(), None).unwrap().object["spec"]["selector"];
         let pod = &render(&templates, Component::ApiServer)["spec"]["template"];
         assert_eq!(*selector, json!({"own": "label", keys::COMPONENT: "apiserver"}));
         assert_eq!(pod["metadata"]["labels"][keys::COMPONENT], "apiserver");
     }
 
     #[test]
+    fn a_load_balancer_has_the_tenants_port_alone() {
+        let tenant = Tenant { load_balancer_port: 7443, ..tenant() };
+        let service = original_templates().0[&Component::ApiServer].load_balancer(&tenant).unwrap();
+        assert_eq!(service.object["spec"]["ports"], json!([{"name": "api", "port": 7443, "targetPort": "api"}]));
+    }
+
+    #[test]
     fn the_apiserver_service_serves_443_too() {
-        let service = original_templates().0[&Component::ApiServer].service(&tenant()).unwrap();
+        let service = original_templates().0[&Component::ApiServer].service(&tenant(), None).unwrap();
         let expected = json!([
             {"name": "api", "port": 6443, "targetPort": "api"},
             {"name": "in-cluster", "port": 443, "targetPort": "api"},

@@ -70,6 +70,11 @@ pub struct ServiceSpec {
 }
 
 impl PodSpec {
+    pub fn pull_secrets(&self) -> impl Iterator<Item = &str> {
+        let named = self.rest.get("imagePullSecrets").and_then(Value::as_array).into_iter().flatten();
+        named.filter_map(|secret| secret["name"].as_str())
+    }
+
     pub fn mounted_secrets(&self) -> impl Iterator<Item = &str> {
         self.volumes.iter().flat_map(|volume| {
             let projected = volume["projected"]["sources"].as_array().into_iter().flatten();

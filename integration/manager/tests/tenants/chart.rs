@@ -65,6 +65,14 @@ fn a_grace_period_of_the_operators_takes_the_trust_in_nodes_away() {
 }
 
 #[test]
+fn a_request_above_the_default_memory_limit_takes_the_limit_along() {
+    let apiserver =
+        |setting: &str| template(&[&format!("--set=clusterVersion.apiServer.resources.{setting}")]).succeeds();
+    assert_contains(&apiserver("requests.memory=8Gi"), r#"{"limits":{"memory":"17179869184"},"requests""#);
+    assert_contains(&apiserver("limits.memory=256Mi"), r#"{"limits":{"memory":"256Mi"},"requests""#);
+}
+
+#[test]
 fn the_daemons_critical_pods_count_against_the_quota_that_gke_demands() {
     let system = Cluster::super_cluster().within(SYSTEM_NAMESPACE);
     let on_every_node = (2 * lab::NODES.len()).to_string();

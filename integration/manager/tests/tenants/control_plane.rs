@@ -5,7 +5,7 @@ use std::process::Command;
 
 use manager_integration::{assert_contains, secret_file, x509};
 use serde_json::json;
-use vc_harness::{Cluster, Run, Tenant};
+use vc_harness::{Cluster, Process, Run, Tenant};
 
 fn alpha() -> (Tenant, Cluster) {
     let tenant = Tenant::shared("alpha");
@@ -36,6 +36,21 @@ fn the_pods_are_restricted_and_hold_no_token() {
     let label = ["label", "namespace", &tenant.root_namespace(), "pod-security.kubernetes.io/enforce=restricted"];
     root.command(&label).args(["--overwrite", "--dry-run=server", "--warnings-as-errors"]).succeeds();
     assert_eq!(root.field("pods", ".items[*].spec.automountServiceAccountToken"), "false false false");
+}
+
+#[test]
+fn the_kernel_holds_each_program_to_a_memory_limit() {
+    let (_, root) = alpha();
+    for (pod, program) in
+        [("etcd-0", "etcd"), ("apiserver-0", "kube-apiserver"), ("controller-manager-0", "kube-controller-manager")]
+    {
+        let process = Process::in_pod(&root.field(&format!("pod/{pod}"), ".metadata.uid"), program).unwrap();
+        assert!(
+            process.memory_limit().is_some_and(|bytes| bytes <= 4 << 30),
+            "{program}: {:?}",
+            process.memory_limit()
+        );
+    }
 }
 
 #[test]

@@ -23,10 +23,30 @@ fn by_node_port_load_balancer_and_cluster_ip_and_under_an_extra_name() {
     trial.await_status("Running", "LoadBalancerPending", "no address yet");
     // A stand-in for a cloud: it reports an address, which kube-proxy then serves within the lab.
     let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "10.96.0.250"}]}}}).to_string();
-    root.kubectl(&["patch", "service/apiserver-svc", "--subresource=status", "--type=merge", "-p", &status]);
+    root.kubectl(&["patch", "service/apiserver-lb", "--subresource=status", "--type=merge", "-p", &status]);
     trial.create(&["exposed"]).succeeds();
     assert_eq!(server(), "https://10.96.0.250:6443");
+    trial.create(&["exposed", "--port=443"]).succeeds();
+    assert_eq!(server(), "https://10.96.0.250:443");
+    // Some load balancers take every port of a Service on every node.
+    assert_eq!(root.field("services", ".items[?(@.spec.type=='LoadBalancer')].spec.ports[*].port"), "443");
 
     trial.create(&["exposed", "--expose=ClusterIP"]).succeeds();
+    assert!(!root.exists("service/apiserver-lb"));
     assert_eq!(server(), format!("https://{}:6443", root.field("service/apiserver-svc", ".spec.clusterIP")));
+}
+
+/// Earlier releases made the apiserver's own Service the load balancer, as a ClusterVersion still can.
+#[test]
+#[ignore = "slow: starts a control plane"]
+fn a_load_balancer_that_is_there_keeps_its_address() {
+    let trial = Trial::running("balanced", &[]);
+    let (tenant, root) = (trial.tenant(), trial.root());
+    root.kubectl(&["patch", "service/apiserver-svc", "-p", r#"{"spec": {"type": "LoadBalancer"}}"#]);
+    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "10.96.0.251"}]}}}).to_string();
+    root.kubectl(&["patch", "service/apiserver-svc", "--subresource=status", "--type=merge", "-p", &status]);
+    trial.create(&["balanced", "--expose=LoadBalancer"]).succeeds();
+    assert_contains(&tenant.kubectl(&["config", "view"]), "https://10.96.0.251:6443");
+    eventually("the apiserver", || tenant.try_kubectl(&["get", "--raw=/readyz", "--request-timeout=5s"]));
+    assert!(!root.exists("service/apiserver-lb"));
 }

@@ -1,24 +1,10 @@
 //! Control planes that run elsewhere: here, as plain processes.
 
 use std::fs;
-use std::path::Path;
-use std::process::Command;
 
 use manager_integration::{BareControlPlane, Trial, Witness, assert_contains, secret_file};
 use serde_json::json;
 use vc_harness::{Cluster, Run, Tenant, eventually, eventually_eq};
-
-fn import(trial: &Trial, kubeconfig: &Path, certificate: &Path, key: &Path) -> Command {
-    let mut command = trial.vc("import", &["--tenant-kubeconfig"]);
-    command.arg(kubeconfig).arg("--kubelet-client-certificate").arg(certificate).arg("--kubelet-client-key").arg(key);
-    command
-}
-
-fn import_plane(trial: &Trial, plane: &BareControlPlane) -> Command {
-    let [certificate, key] =
-        ["crt", "key"].map(|extension| plane.file(&format!("apiserver-kubelet-client.{extension}")));
-    import(trial, plane.cluster().kubeconfig(), &certificate, &key)
-}
 
 /// Every object of the kinds that someone might add to a cluster.
 fn inventory(cluster: &Cluster) -> String {
@@ -46,9 +32,9 @@ fn an_imported_control_plane_runs_pods_and_is_left_as_it_was() {
     let before = inventory(&cluster);
 
     cluster.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "theirs"}}));
-    assert_contains(&import_plane(&trial, &plane).fails(), "has real nodes, such as theirs");
+    assert_contains(&trial.import_plane(&plane).fails(), "has real nodes, such as theirs");
     cluster.kubectl(&["delete", "node/theirs"]);
-    import_plane(&trial, &plane).succeeds();
+    trial.import_plane(&plane).succeeds();
     let witness = Witness::new(cluster.clone());
     assert!(trial.copies("default").exists("pod/witness"));
     let dns = cluster.within("kube-system").field("service/kube-dns", ".spec.clusterIP");
@@ -61,10 +47,10 @@ fn an_imported_control_plane_runs_pods_and_is_left_as_it_was() {
     // Deleting a refused import must not detach the accepted one.
     let (second, attached) = (Trial::new("second"), inventory(&cluster));
     assert_contains(
-        &import_plane(&second, &plane).fails(),
+        &second.import_plane(&plane).fails(),
         "another tenant already uses this kubelet client certificate",
     );
-    let mut again = import(&second, cluster.kubeconfig(), &plane.file("apiserver.crt"), &plane.file("apiserver.key"));
+    let mut again = second.import(cluster.kubeconfig(), &plane.file("apiserver.crt"), &plane.file("apiserver.key"));
     assert_contains(&again.fails(), "this control plane is another tenant's already");
     second.vc("delete", &[]).succeeds();
     assert_eq!(inventory(&cluster).matches("Webhook").count(), attached.matches("Webhook").count());
@@ -87,7 +73,7 @@ fn a_certificate_without_its_key_and_a_kubeconfig_that_is_not_inline_are_refused
     fs::write(&certificate, secret_file(&root, "kubelet-client", "tls.crt")).unwrap();
     fs::write(&key, secret_file(&root, "etcd-client", "tls.key")).unwrap();
     fs::copy(alpha.kubeconfig(), &kubeconfig).unwrap();
-    assert_contains(&import(&trial, &kubeconfig, &certificate, &key).fails(), "tls.key is not the key of tls.crt");
+    assert_contains(&trial.import(&kubeconfig, &certificate, &key).fails(), "tls.key is not the key of tls.crt");
 
     let plugin = [
         "config",
@@ -97,7 +83,7 @@ fn a_certificate_without_its_key_and_a_kubeconfig_that_is_not_inline_are_refused
         "--exec-api-version=client.authentication.k8s.io/v1",
     ];
     Cluster::from_kubeconfig(&kubeconfig).kubectl(&plugin);
-    assert_contains(&import(&trial, &kubeconfig, &certificate, &key).fails(), "the kubeconfig uses \"exec\"");
+    assert_contains(&trial.import(&kubeconfig, &certificate, &key).fails(), "the kubeconfig uses \"exec\"");
     assert_eq!(trial.home.field(&trial.object(), ".status.kubeletClientCertificateHashes"), "");
 
     trial.home.kubectl(&["create", "secret", "generic", "private"]);
@@ -119,14 +105,14 @@ fn a_scheduler_and_another_range_are_refused_and_a_dead_import_can_be_deleted() 
     for flags in ["--emulated-version=1.32", ""] {
         let mut plane = BareControlPlane::prepare();
         plane.start(&format!("--service-cluster-ip-range=10.32.0.0/16 {flags}"));
-        assert_contains(&import_plane(&trial, &plane).fails(), "Service range is 10.32.0.0/16");
+        assert_contains(&trial.import_plane(&plane).fails(), "Service range is 10.32.0.0/16");
     }
 
     let mut plane = BareControlPlane::prepare();
     plane.start("");
     plane.launch("kube-scheduler --kubeconfig=super-admin.conf --secure-port=0");
     eventually_eq("the scheduler", true, || plane.cluster().within("kube-system").exists("lease/kube-scheduler"));
-    assert_contains(&import_plane(&trial, &plane).fails(), "runs a scheduler");
+    assert_contains(&trial.import_plane(&plane).fails(), "runs a scheduler");
     plane.stop_last();
     trial.await_status("Running", "TenantControlPlaneRunning", "");
 

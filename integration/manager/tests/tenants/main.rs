@@ -8,6 +8,7 @@ mod chart;
 mod control_plane;
 mod etcd;
 mod exposure;
+mod first_day;
 mod import;
 mod life;
 mod plugin;

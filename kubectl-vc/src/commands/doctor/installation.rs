@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use vc_tenancy::{ClusterVersion, VirtualCluster};
 
 use super::report::Report;
-use super::{classes, firewall};
+use super::{classes, firewall, needs};
 use crate::api::Explain;
 use crate::output::print;
 use crate::super_cluster::SuperCluster;
@@ -102,7 +102,7 @@ async fn storage(client: &Client) -> anyhow::Result<String> {
     let classes = Api::<StorageClass>::all(client.clone()).list(&ListParams::default()).await;
     let fits = |class: &StorageClass| match &named {
         Some(name) => *name == class.name_any(),
-        None => class.annotations().get("storageclass.kubernetes.io/is-default-class").is_some_and(|it| it == "true"),
+        None => needs::is_default(class),
     };
     let class = classes.explain("can't list StorageClasses")?.into_iter().find(fits);
     let class =

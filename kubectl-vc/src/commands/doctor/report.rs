@@ -4,7 +4,7 @@ use crate::output::print;
 
 #[derive(Default)]
 pub struct Report {
-    pub failures: usize,
+    failures: usize,
 }
 
 /// What a check that has not failed has to say.
@@ -28,5 +28,10 @@ impl Report {
         }
         self.failures += usize::from(outcome.is_err());
         Ok(outcome.is_ok())
+    }
+
+    pub fn conclude(self) -> anyhow::Result<()> {
+        anyhow::ensure!(self.failures == 0, "{} of the checks failed", self.failures);
+        Ok(())
     }
 }

@@ -8,8 +8,8 @@ use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use vc_tenancy::{
-    ACCEPTED, API_SERVER_READY, CONTROLLER_MANAGER_READY, ETCD_READY, Phase, READY, SYNCER_ATTACHED, UP_TO_DATE,
-    VN_AGENT_PORT, VirtualCluster, gate, keys, names, reasons, syncer_lease,
+    ACCEPTED, API_SERVER_READY, CONTROLLER_MANAGER_READY, ETCD_READY, Phase, READY, SCHEDULER_READY, SYNCER_ATTACHED,
+    UP_TO_DATE, VN_AGENT_PORT, VirtualCluster, gate, keys, names, reasons, syncer_lease,
 };
 
 use super::firewall;
@@ -20,7 +20,8 @@ use crate::output::print;
 use crate::super_cluster::SuperCluster;
 use crate::wait::State;
 
-const CONTROL_PLANE: [&str; 5] = [ACCEPTED, ETCD_READY, API_SERVER_READY, CONTROLLER_MANAGER_READY, UP_TO_DATE];
+const CONTROL_PLANE: [&str; 6] =
+    [ACCEPTED, ETCD_READY, API_SERVER_READY, CONTROLLER_MANAGER_READY, SCHEDULER_READY, UP_TO_DATE];
 
 /// A way into a tenant.
 pub struct Access {

@@ -1,5 +1,7 @@
 //! How long a tenant takes to create and how much memory it holds, beside the same programs as bare processes.
 
+mod full_tenant;
+
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -40,6 +42,7 @@ fn main() {
         }
         host.kubectl(&["vc", "delete", &name]);
     }
+    full_tenant::measure(&mut table);
     eprintln!("so far:\n{table}");
     create_fleet(&mut table);
     println!("{table}");
