@@ -14,7 +14,9 @@ syncer:
     default/scheduling:
       nodePool: {kubernetes.io/os: linux}
       ownScheduler: true
-    # The loosest policy, for Kubernetes' conformance tests.
+    # For Kubernetes' conformance tests, which need nodes from the start: the default policy, and the loosest.
+    default/pooled:
+      nodePool: {kubernetes.io/os: linux}
     default/conformant:
       podSecurity: privileged
       volumeTypes: ["*"]
@@ -25,5 +27,4 @@ syncer:
       nodePorts: true
       loadBalancers: true
       ingressDomains: ["*"]
-      metadata: {blockedDomains: [], blockedPrefixes: []}
       network: {isolated: false}

@@ -15,6 +15,7 @@ use kube::runtime::reflector::ObjectRef;
 use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use serde_json::json;
+use vc_daemon::Backoff;
 use vc_tenancy::{ClusterVersion, UP_TO_DATE, VirtualCluster, VirtualClusterStatus, keys};
 
 use crate::halt::{Cause, During, Halt};
@@ -30,6 +31,7 @@ const FINALIZER: &str = "tenancy.x-k8s.io/control-plane";
 /// Passes at once. They mostly wait, so tenants whose apiservers hang don't hold up the rest.
 const WORKERS: u16 = 32;
 const PASS_DEADLINE: Duration = Duration::from_secs(60);
+const RETRY: Backoff = Backoff::new(UNDER_WAY, Duration::from_secs(15));
 
 pub async fn run(manager: Arc<Manager>) {
     let client = &manager.client;
@@ -83,18 +85,21 @@ pub async fn log_watch_failure<T>(outcome: Result<T, controller::Error<Halt, wat
     }
 }
 
-pub fn retry<K: ResourceExt>(object: Arc<K>, halt: &Halt, _: Arc<Manager>) -> Action {
+pub fn retry<K: ResourceExt>(object: Arc<K>, halt: &Halt, manager: Arc<Manager>) -> Action {
     if *halt == Halt::Overtaken {
         return Action::requeue(ANY_MOMENT);
     }
     tracing::warn!(name = object.name_any(), error = %halt, "will try again");
-    Action::requeue(UNDER_WAY)
+    Action::requeue(RETRY.after(manager.failures.fetch_add(1, Ordering::Relaxed).saturating_add(1)))
 }
 
 async fn reconcile(cached: Arc<VirtualCluster>, manager: Arc<Manager>) -> Result<Action, Halt> {
     let outcome = tokio::time::timeout(PASS_DEADLINE, pass(&cached, &manager)).await;
     let outcome = outcome.unwrap_or_else(|_| Err(Halt::Failed("the super cluster did not answer in time".into())));
     manager.metrics.count_pass(matches!(outcome, Err(Halt::Failed(_))));
+    if outcome.is_ok() {
+        manager.failures.store(0, Ordering::Relaxed);
+    }
     outcome
 }
 

@@ -106,6 +106,7 @@ async fn main() -> anyhow::Result<()> {
             pull_secrets: options.image_pull_secrets,
             claims: tokio::sync::Mutex::default(),
             starting: AtomicU32::default(),
+            failures: AtomicU32::default(),
             syncer: tokio::sync::watch::Sender::default(),
             vn_agent_authority: signer::load_authority(&client, &options.namespace).await?,
             client,

@@ -22,6 +22,8 @@ pub struct Manager {
     pub claims: tokio::sync::Mutex<()>,
     /// How many tenants are coming up at present.
     pub starting: AtomicU32,
+    /// How many passes in a row have failed, of any tenants. The usual cause is the super cluster, which they share.
+    pub failures: AtomicU32,
     pub syncer: tokio::sync::watch::Sender<Presence>,
     pub vn_agent_authority: Authority,
     pub metrics: Metrics,

@@ -341,7 +341,7 @@ spec:
             {{- include "vc.controlPlanePod" (list $ "scheduler" $ha) | nindent 12 }}
             containers:
               - name: scheduler
-                image: {{ $scheduler.image | default (replace "kube-apiserver" "kube-scheduler" .apiServer.image) | quote }}
+                image: {{ $scheduler.image | default (splitList "@" .apiServer.image | first | replace "kube-apiserver" "kube-scheduler") | quote }}
                 command: [kube-scheduler]
                 args:
                   - --kubeconfig=/kubeconfig/scheduler-kubeconfig

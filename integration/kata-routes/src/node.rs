@@ -63,20 +63,25 @@ impl Node {
 
     /// Pods of the RuntimeClass `stock` get the iptables driver.
     pub fn start(&mut self, scan_interval: &str) {
-        self.start_with(&format!("--scan-interval {scan_interval}"));
+        self.start_with("", &format!("--scan-interval {scan_interval}"));
     }
 
     /// Kills the daemon that runs.
     pub fn start_firewall(&mut self, mode: &str) {
         assert!(self.own.is_some(), "two firewalls can't share a namespace");
-        self.start_with(&format!("--scan-interval 24h --firewall {mode}"));
+        self.start_with("", &format!("--scan-interval 24h --firewall {mode}"));
     }
 
-    fn start_with(&mut self, flags: &str) {
+    /// The kernel then refuses its every rule: a stand-in for one that lacks the options.
+    pub fn start_firewall_without_net_admin(&mut self) {
+        self.start_with("setpriv --bounding-set -net_admin", "--firewall enforce");
+    }
+
+    fn start_with(&mut self, launcher: &str, flags: &str) {
         let site = Site::get();
         let (rig, own) = (site.folder.display(), self.folder.display());
         let line = format!(
-            "env KUBECONFIG={rig}/kubeconfig kata-routes node --node-name {} --iptables-runtime-classes stock
+            "{launcher} env KUBECONFIG={rig}/kubeconfig kata-routes node --node-name {} --iptables-runtime-classes stock
              --cri-socket {own}/cri.sock --shim-dirs {own}/rust,{own}/go --tls-dir {rig} --socket {own}/debug.sock
              --admin-address {} {flags}",
             self.name,

@@ -16,42 +16,19 @@ mod family;
 mod flows;
 mod link;
 mod packet;
+mod parts;
 mod permits;
 pub mod refusal;
+mod rules;
 pub mod services;
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
-use std::sync::Arc;
-
-use kata_routes_kernel::nft::{Chain, Expression, Hook, Rule, Ruleset, Set, Shape, Value};
-use kata_routes_table::IpNet;
+use kata_routes_kernel::nft::{Ruleset, Value};
 
 pub use self::family::Family;
 pub use self::link::{Attachment, Passage, Tap};
+pub use self::parts::{Layout, Subject};
 pub use self::permits::element;
-use crate::compiler::{Direction, Group, Groups, Rights};
-
-/// A pod, as far as its tables depend on it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Subject {
-    pub addresses: Vec<IpAddr>,
-    /// Those from which its node reaches it.
-    pub node_addresses: Vec<IpAddr>,
-    /// The Service ranges, if packets to them are judged in the [`services`] table.
-    pub translated_ranges: Vec<IpNet>,
-    pub rights: Rights,
-    /// Whether what is refused is dropped too.
-    pub drops: bool,
-}
-
-/// A table without the members of its groups, which change far more often than the rest.
-#[derive(Debug, Default)]
-pub struct Layout {
-    pub ruleset: Ruleset,
-    /// What each such set holds, by the set's name.
-    pub groups: BTreeMap<String, (Arc<Group>, &'static Family)>,
-}
+use crate::compiler::{Direction, Groups};
 
 /// The table for one of a pod's interfaces.
 pub fn of_interface(subject: &Subject, attachment: &Attachment) -> Layout {
@@ -78,49 +55,5 @@ impl Layout {
             ruleset.sets.entry(name.clone()).or_default().elements.extend(keys.map(|key| (key, Value::None)));
         }
         ruleset
-    }
-
-    fn chain(&mut self, name: impl Into<String>, rules: Vec<Rule>) {
-        self.ruleset.chains.insert(name.into(), Chain { hook: None, rules });
-    }
-
-    fn hooked_chain(&mut self, name: impl Into<String>, hook: Hook, rules: Vec<Rule>) {
-        self.ruleset.chains.insert(name.into(), Chain { hook: Some(hook), rules });
-    }
-
-    fn set(&mut self, name: &str, shape: Shape) -> &mut Set {
-        self.ruleset.sets.entry(name.to_owned()).or_insert_with(|| Set { shape, ..Set::default() })
-    }
-}
-
-/// Joins expressions, and lists of them, into a rule.
-macro_rules! rule {
-    ($($part:expr),* $(,)?) => {{
-        let mut rule = Vec::new();
-        $($crate::layout::Part::add_to($part, &mut rule);)*
-        rule
-    }};
-}
-use rule;
-
-trait Part {
-    fn add_to(self, rule: &mut Rule);
-}
-
-impl Part for Expression {
-    fn add_to(self, rule: &mut Rule) {
-        rule.push(self);
-    }
-}
-
-impl Part for Rule {
-    fn add_to(self, rule: &mut Rule) {
-        rule.extend(self);
-    }
-}
-
-impl Part for Value {
-    fn add_to(self, rule: &mut Rule) {
-        rule.push(Expression::verdict(&self));
     }
 }

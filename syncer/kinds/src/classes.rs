@@ -41,8 +41,11 @@ async fn reconcile(tenant: &Context, kind: Kind, key: &Key) -> Outcome {
         let mut metadata = mirrored_metadata(&source);
         metadata.at("annotations").copy_from(&class["metadata"]["annotations"], &[&is_default]);
         class.set("metadata", metadata);
-        // Parameters name the operator's Secrets and accounts. The super cluster applies `scheduling` itself.
-        class.copy_from(&Value::Null, &["parameters", "scheduling"]);
+        // Parameters name the operator's Secrets and accounts. `scheduling` is for whichever side places the pods.
+        class.unset("parameters");
+        if !tenant.profile.policy.own_scheduler {
+            class.unset("scheduling");
+        }
         if let Some(spec) = class.get_mut("spec") {
             spec.unset("parameters");
         }

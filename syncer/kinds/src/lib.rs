@@ -1,4 +1,4 @@
-//! A handler for each built-in kind. A new one is a file with its [`Handler`], and a line in [`built_in`].
+//! A handler for each built-in kind. docs/syncer.md says what a new one takes.
 
 pub mod catalog;
 mod claim;

@@ -118,9 +118,9 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
     let mut desired = real
         .filter(|_| is_used || lingers.is_some())
         .map(|real| translate(real.value(), mirrored_metadata(&real), policy, shown_labels));
-    if let Some(status) = desired.as_mut().map(|node| node.at("status")) {
-        room::deduct(status, &taken_by_others);
-        shown.iter().for_each(|image| keep_added_resources(status, &image.value()));
+    if let Some(desired) = &mut desired {
+        room::deduct(desired.at("status"), &taken_by_others);
+        shown.iter().for_each(|image| keep_added_resources(desired, &image.value()));
     }
     let status = desired.as_ref().map(|node| node["status"].clone());
     desired.iter_mut().filter(|_| !is_shown).for_each(stamp_heartbeat);

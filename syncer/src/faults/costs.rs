@@ -4,7 +4,7 @@ use serde_json::json;
 use stand_in_apiserver::SYSTEM_NAMESPACE;
 use vc_tenancy::keys;
 
-use super::rig::{Rig, pass, until};
+use super::rig::{LATENCY, Rig, config_map, pass, until};
 
 #[tokio::test(start_paused = true)]
 async fn a_nodes_change_goes_only_to_its_tenants_and_its_heartbeat_to_none() {
@@ -65,6 +65,28 @@ async fn a_pod_takes_few_jobs_and_its_address_wakes_only_the_slices_that_name_it
     pass(90).await;
     // Creation, binding and status; the token's timer.
     assert_eq!(jobs(), [before[0] + 3, before[1] + 1, before[2]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn metrics_count_requests_by_kind_and_the_time_in_the_queue() {
+    let rig = Rig::new();
+    let (syncer, tenant) = (rig.syncer("one").await, rig.tenant("red").await);
+    let read = || {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &syncer.engine.platform.metrics.registry()).unwrap();
+        let series = [
+            r#"syncer_requests_total{cluster="super",verb="create",kind="ConfigMap"} "#,
+            r#"syncer_queue_duration_seconds_sum{urgency="bulk"} "#,
+        ];
+        series.map(|name| text.lines().find_map(|line| line.strip_prefix(name)?.parse::<f64>().ok()).unwrap_or(0.0))
+    };
+    let before = read();
+    (0..80).for_each(|index| drop(tenant.create("configmaps", config_map(&format!("c{index}"), "a"))));
+    pass(10).await;
+    let [created, waited] = [0, 1].map(|index| read()[index] - before[index]);
+    assert_eq!(created, 80.0);
+    // Eight go at a time, so the average one waits for several rounds of requests.
+    assert!(waited > 80.0 * 4.0 * LATENCY.as_secs_f64(), "{waited}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -190,6 +190,20 @@ impl Trust {
 mod tests {
     use super::*;
 
+    #[tokio::test]
+    async fn large_reviews_take_turns_and_small_ones_share_the_room() {
+        use futures::FutureExt;
+        let endpoint = Endpoint::default();
+        let room = |bytes| endpoint.room_for_review(bytes).now_or_never();
+        let small: Vec<_> = (0..20).map_while(|_| room(Some(100))).collect();
+        assert_eq!(small.len(), 16);
+        drop(small);
+        for size in [Some(7 << 20), None] {
+            let first = room(size);
+            assert!(first.is_some() && room(size).is_none() && room(Some(100)).is_none());
+        }
+    }
+
     #[test]
     fn one_tenants_path_is_no_use_for_another() {
         let written = new_secret(&Key::new("a", "b")).unwrap()["stringData"].strings();

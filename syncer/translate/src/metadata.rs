@@ -12,6 +12,9 @@ use crate::json::Json;
 const SECTIONS: [&str; 2] = ["labels", "annotations"];
 /// Goes up for every tenant, as it did in the Go original.
 const ALWAYS_TRANSPARENT: &str = "transparency.tenancy.x-k8s.io";
+/// The super cluster's controllers write these on a claim. No policy makes them the tenant's, or we would undo that.
+const OF_VOLUME_CONTROLLERS: [&str; 3] =
+    ["pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/storage-provisioner"];
 /// An apiserver takes 256 KiB. The rest is for what the syncer and the super cluster add later.
 const MAX_ANNOTATIONS: usize = 248 << 10;
 
@@ -38,6 +41,9 @@ impl Filter {
     /// Whether a tenant's label or annotation is copied down as it is.
     pub fn passes(&self, key: &str) -> bool {
         if is_in_domain(key, keys::DOMAIN) || has_prefix(key, &self.opaque) || has_prefix(key, &self.transparent) {
+            return false;
+        }
+        if OF_VOLUME_CONTROLLERS.iter().any(|prefix| key.starts_with(prefix)) {
             return false;
         }
         let Rules { blocked_domains, blocked_prefixes, allowed_prefixes } = &self.rules;
@@ -192,6 +198,12 @@ mod tests {
         ] {
             assert!(!filter.passes(key), "{key}");
         }
+    }
+
+    #[test]
+    fn what_volume_controllers_write_is_theirs_under_any_policy() {
+        let filter = profile(json!({"metadata": {"blockedDomains": []}})).filter;
+        assert!(filter.passes("kubernetes.io/name") && !filter.passes("volume.kubernetes.io/selected-node"));
     }
 
     #[test]

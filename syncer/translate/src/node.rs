@@ -97,14 +97,20 @@ pub fn update(image: &mut Value, desired: &Value) {
 }
 
 /// A kubelet offers the extended resources that someone has added to its node's capacity.
-pub fn keep_added_resources(status: &mut Value, image: &Value) {
+pub fn keep_added_resources(desired: &mut Value, image: &Value) {
     if image["metadata"]["annotations"][RESOURCES].is_null() {
         return;
     }
-    for (name, amount) in image["status"]["capacity"].strings() {
-        if name.contains('/') && !lists(image, RESOURCES, &name) && status["capacity"][&name].is_null() {
-            status.at("capacity").set(&name, amount.as_str());
-            status.at("allocatable").set(&name, amount);
+    let mut others = image["status"]["capacity"].strings();
+    others.retain(|name, _| name.contains('/') && !lists(desired, RESOURCES, name));
+    for (name, amount) in others {
+        if lists(image, RESOURCES, &name) {
+            // It stays listed until the status has lost it, which is another write.
+            let annotations = desired.at("metadata").at("annotations");
+            annotations.set(RESOURCES, format!("{},{name}", annotations[RESOURCES].text()));
+        } else {
+            desired.at("status").at("capacity").set(&name, amount.as_str());
+            desired.at("status").at("allocatable").set(&name, amount);
         }
     }
 }
@@ -189,9 +195,10 @@ mod tests {
             .at("status")
             .at("capacity")
             .copy_from(&json!({"cpu": "9", "own.test/dongle": "3"}), &["cpu", "own.test/dongle"]);
-        let mut status = with(json!({"cpu": "2"})).unset("status");
-        keep_added_resources(&mut status, &image);
-        assert_eq!(status["capacity"], json!({"cpu": "2", "own.test/dongle": "3"}));
-        assert_eq!(status["allocatable"], json!({"own.test/dongle": "3"}));
+        let mut desired = with(json!({"cpu": "2"}));
+        keep_added_resources(&mut desired, &image);
+        assert_eq!(desired["status"]["capacity"], json!({"cpu": "2", "own.test/dongle": "3"}));
+        assert_eq!(desired["status"]["allocatable"], json!({"own.test/dongle": "3"}));
+        assert!(lists(&desired, RESOURCES, "vendor.test/gone"));
     }
 }

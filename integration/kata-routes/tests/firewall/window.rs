@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, UdpSocket};
 use std::thread::sleep;
 
-use kata_routes_integration::{Node, PATIENCE, Pod, Tenant, Wiring};
+use kata_routes_integration::{Node, PATIENCE, Pod, Site, Tenant, Wiring};
 use serde_json::json;
 use vc_harness::{Background, eventually, eventually_eq};
 use vc_tenancy::gate::FIREWALL_FAILURE;
@@ -174,6 +174,30 @@ fn a_guest_whose_device_the_node_cannot_see_is_reported_and_held() {
     let pods = |state| scene.node.metric(&format!(r#"kata_routes_firewall_pods{{state="{state}"}}"#));
     eventually_eq("the metric", 1.0, || pods("failing"));
     assert!(pods("guarded") >= 2.0);
+}
+
+#[test]
+fn pods_are_held_and_told_why_for_as_long_as_the_kernel_refuses_their_rules() {
+    let (mut node, tenant) = (Node::with_network(), tenant());
+    node.start_firewall_without_net_admin();
+    let mut pod = Pod::wire(&node, Wiring::Routed);
+    let mut gate = pod.gate();
+    pod.schedule(&tenant, json!({}));
+    let message = eventually("the event", || tenant.events(&pod.name, FIREWALL_FAILURE).pop().ok_or("there is none"));
+    assert!(message.contains("kernel refused the rules") && message.contains("NF_TABLES_NETDEV"), "{message}");
+    assert_eq!(gate.try_wait().unwrap(), None);
+    node.start_firewall("enforce");
+    pod.await_gate(gate);
+}
+
+#[test]
+fn a_pod_on_the_nodes_network_is_reported() {
+    let (scene, tenant) = (Scene::new("enforce"), tenant());
+    let spec = json!({"nodeName": scene.node.name, "hostNetwork": true, "containers": [{"name": "c", "image": "i"}]});
+    let path = format!("/api/v1/namespaces/{}/pods", tenant.namespace);
+    Site::get().request("POST", &path, json!({"metadata": {"name": "on-host"}, "spec": spec}));
+    let message = eventually("the event", || tenant.events("on-host", FIREWALL_FAILURE).pop().ok_or("there is none"));
+    assert!(message.contains("hostNetwork"), "{message}");
 }
 
 #[test]

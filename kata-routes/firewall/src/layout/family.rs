@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use kata_routes_kernel::nft::{DataType, Expression, Rule, Value, Word};
 use kata_routes_table::{IpNet, ip_to_bytes};
 
-use super::rule;
+use super::rules::rule;
 use crate::compiler::Direction;
 
 pub const TCP: u8 = libc::IPPROTO_TCP as u8;

@@ -5,7 +5,8 @@
 use kata_routes_kernel::nft::{DataType, Expression, Rule, Shape};
 
 use super::family::{Family, TCP, Way, is_protocol, protocol, transport};
-use super::{Layout, rule};
+use super::parts::Layout;
+use super::rules::rule;
 use crate::compiler::Direction;
 
 const FIN: u8 = 0x01;

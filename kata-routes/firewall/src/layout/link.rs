@@ -6,7 +6,9 @@ use kata_routes_kernel::nft::{DataType, Expression, Hook, Rule, Shape, Value};
 use vc_tenancy::gate::ALL_CLEAR;
 
 use super::family::{Family, IPV4, IPV6, Way, is_protocol, is_type, network, transport};
-use super::{Layout, Subject, refusal, rule};
+use super::parts::{Layout, Subject};
+use super::refusal;
+use super::rules::rule;
 use crate::compiler::Direction;
 
 const ARP: [u8; 2] = (libc::ETH_P_ARP as u16).to_be_bytes();

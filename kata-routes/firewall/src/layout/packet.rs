@@ -4,7 +4,9 @@ use kata_routes_kernel::nft::{DataType, Expression, Rule, Shape, Value};
 
 use super::family::{TCP, Way, is_protocol, is_type, network, transport};
 use super::flows::{self, ACK, SYN};
-use super::{Layout, Subject, link, rule};
+use super::link;
+use super::parts::{Layout, Subject};
+use super::rules::rule;
 
 const ROUTING_HEADER: u8 = libc::IPPROTO_ROUTING as u8;
 const FRAGMENT_HEADER: u8 = libc::IPPROTO_FRAGMENT as u8;

@@ -6,7 +6,8 @@ use kata_routes_kernel::nft::{DataType, Expression, Rule, Shape, Value};
 use kata_routes_table::ip_to_bytes;
 
 use super::family::{Family, Way, is_protocol, is_within, protocol, transport};
-use super::{Layout, Subject, rule};
+use super::parts::{Layout, Subject};
+use super::rules::rule;
 use crate::compiler::{Direction, Group, Member, Permit, PortRange, Ranges, Remote};
 
 pub fn add(layout: &mut Layout, subject: &Subject, way: Way) {

@@ -10,7 +10,8 @@ use kata_routes_kernel::nft::{DataType, Expression, Shape, Value};
 use kata_routes_table::{Protocol, ip_from_bytes};
 
 use super::family::{Family, Way, protocol, transport};
-use super::{Layout, rule};
+use super::parts::Layout;
+use super::rules::rule;
 use crate::compiler::Direction;
 
 /// The chain that counts and drops.

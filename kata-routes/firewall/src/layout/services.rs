@@ -4,7 +4,9 @@ use kata_routes_kernel::nft::{DataType, Expression, Hook, Shape, Value};
 use kata_routes_table::{IpNet, ip_to_bytes};
 
 use super::family::{Family, is_protocol, is_within};
-use super::{Layout, Subject, permits, refusal, rule};
+use super::parts::{Layout, Subject};
+use super::rules::rule;
+use super::{permits, refusal};
 use crate::compiler::Direction;
 
 /// After the destination is translated, and before the source is. IPVS takes its packets out of `input` earlier.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{bail, ensure};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, MissedTickBehavior};
+use vc_daemon::Backoff;
 use vc_proto::Ack;
 
 use super::link::{Driver, Link};
@@ -14,9 +15,9 @@ use super::tls::Certificate;
 use super::{Node, events, tame};
 use crate::routing::{Key, Scope};
 
-/// Retries are quick at first, since a pod waits for them. They slow down to a tenth of the time spent failing.
-const MIN_PAUSE: Duration = Duration::from_millis(50);
-const MAX_PAUSE: Duration = Duration::from_secs(5);
+/// Retries are quick at first, since a pod waits for them: the pause doubles only after this many.
+const TRIES_PER_PAUSE: u32 = 10;
+const RETRY: Backoff = Backoff::new(Duration::from_millis(60), Duration::from_secs(5));
 /// A guest gets this long to boot before its owner hears of a failure.
 const GRACE: Duration = Duration::from_secs(5);
 /// Events expire, so a lasting failure is told again. A new cause is told sooner.
@@ -73,15 +74,16 @@ impl Guest {
     /// Runs until it is aborted.
     pub async fn keep_current(self: Arc<Self>, node: Arc<Node>) {
         let mut changes = node.catalog.lock().view(&self.scope).subscribe();
-        let (mut failing_since, mut told) = (Instant::now(), None::<(Instant, String)>);
+        let (mut failing_since, mut failures, mut told) = (Instant::now(), 0u32, None::<(Instant, String)>);
         loop {
             let attempted = Instant::now();
             let Err(error) = self.serve(&node, &mut changes).await;
             let cause = tame(&format!("{error:#}"));
             node.metrics.failures.inc();
             if self.state().link.take().is_some() && attempted.elapsed() > STABLE {
-                failing_since = Instant::now();
+                (failing_since, failures) = (Instant::now(), 0);
             }
+            failures = failures.saturating_add(1);
             self.state().last_error = Some(cause.clone());
             let due =
                 |(at, what): &(Instant, String)| at.elapsed() > if *what == cause { REPEAT_EVENT } else { NEW_EVENT };
@@ -91,7 +93,7 @@ impl Guest {
                 events::warn(&node, &self.pod.key, &self.pod.uid, vc_tenancy::gate::FAILURE, message).await;
                 told = Some((Instant::now(), cause));
             }
-            tokio::time::sleep((failing_since.elapsed() / 10).clamp(MIN_PAUSE, MAX_PAUSE)).await;
+            tokio::time::sleep(RETRY.after(failures.div_ceil(TRIES_PER_PAUSE))).await;
         }
     }
 

@@ -166,7 +166,7 @@ impl Run {
         self.add(Figure::new("Listed after a policy change", listed, "objects").target(Target::AtMost(0.0)));
         let (peak, rest) = disturbances::growth_from_large_pods(&self.syncer, &load.tenants[0]).await?;
         self.add(Figure::new("Growth from 8 pods of 7,000 variables, at the peak", peak / MIB, "MiB"));
-        self.add(Figure::new("  afterwards", rest / MIB, "MiB"));
+        self.add(Figure::new("  afterwards", rest / MIB, "MiB").target(Target::AtMost(32.0)));
         let listed = disturbances::listed_after_an_apiserver_restart(&self.syncer, load, tenant.clone()).await?;
         let pods = load.tenants[1].client.get(&load.tenants[1].pods()).await?;
         let figure = Figure::new("Listed after a tenant's apiserver restarts", listed, "objects");
