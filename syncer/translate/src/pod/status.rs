@@ -65,8 +65,11 @@ pub fn translate(profile: &Profile, pod: &Value, copy: &Value) -> Value {
         }
     };
 
-    status
-        .copy_from(before, &["qosClass", "nominatedNodeName", "resourceClaimStatuses", "extendedResourceClaimStatus"]);
+    status.copy_from(before, &["qosClass", "resourceClaimStatuses", "extendedResourceClaimStatus"]);
+    // An apiserver refuses a new one for a pod that is bound.
+    if !spec["nodeName"].is_null() {
+        status.copy_from(before, &["nominatedNodeName"]);
+    }
     reword(&mut status);
     observe(&mut status, before);
     let has_init_containers = !spec["initContainers"].items().is_empty();
@@ -220,6 +223,15 @@ mod tests {
         let (mut copy, done) = (copy(), json!({"type": "Initialized", "status": "True", "reason": "PodCompleted"}));
         copy.at("status").set("conditions", json!([done]));
         assert_eq!(*translate(&profile(json!({})), &pod(), &copy)["conditions"].find("type", "Initialized"), done);
+    }
+
+    #[test]
+    fn a_nomination_comes_up_while_the_pod_has_no_node() {
+        let (mut pod, mut copy) = (pod(), copy());
+        copy.at("status").set("nominatedNodeName", "n");
+        assert_eq!(translate(&profile(json!({})), &pod, &copy)["nominatedNodeName"], "n");
+        pod.at("spec").set("nodeName", "other");
+        assert!(translate(&profile(json!({})), &pod, &copy)["nominatedNodeName"].is_null());
     }
 
     #[test]
