@@ -27,4 +27,4 @@ syncer:
       nodePorts: true
       loadBalancers: true
       ingressDomains: ["*"]
-      network: {isolated: false}
+      network: {isolated: false, clusterRanges: []}

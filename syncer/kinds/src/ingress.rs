@@ -84,7 +84,9 @@ fn warnings(tenant: &Context, ingress: &Value) -> Vec<String> {
 
 fn check_routes(domains: &[String], spec: &Value) -> Result<(), Refusal> {
     let (rules, certificates) = (spec["rules"].items(), spec["tls"].items());
-    if !spec["defaultBackend"].is_null() || certificates.iter().any(|tls| !is_set(&tls["hosts"])) {
+    let has_every_host = domains.iter().any(|domain| domain == "*");
+    let names_no_host = !spec["defaultBackend"].is_null() || certificates.iter().any(|tls| !is_set(&tls["hosts"]));
+    if names_no_host && !has_every_host {
         refuse!("a defaultBackend, or tls without hosts, is not allowed: it would answer for every host");
     }
     for host in rules
@@ -92,11 +94,12 @@ fn check_routes(domains: &[String], spec: &Value) -> Result<(), Refusal> {
         .map(|rule| rule["host"].text())
         .chain(certificates.iter().flat_map(|tls| tls["hosts"].items()).map(Json::text))
     {
-        if host.is_empty() || !domains.iter().any(|domain| domain == "*" || is_within(host, domain)) {
+        if !has_every_host && (host.is_empty() || !domains.iter().any(|domain| is_within(host, domain))) {
             refuse!("the host {host:?} is not within the domains granted to this cluster: {domains:?}");
         }
     }
-    if rules.iter().flat_map(|rule| rule["http"]["paths"].items()).any(|path| !path["backend"]["resource"].is_null()) {
+    let backends = rules.iter().flat_map(|rule| rule["http"]["paths"].items()).map(|path| &path["backend"]);
+    if backends.chain([&spec["defaultBackend"]]).any(|backend| !backend["resource"].is_null()) {
         refuse!("a backend must be a Service");
     }
     // Controllers paste paths into their configuration.
@@ -162,6 +165,9 @@ mod tests {
             assert_eq!(allowed(json!({"tls": [{"hosts": [host]}]})), expected, "{host}");
         }
         assert!(!allowed(json!({"defaultBackend": {}})));
+        let with_every_host = |spec: Value| check_routes(&["*".into()], &spec).is_ok();
+        assert!(with_every_host(json!({"defaultBackend": {"service": {}}, "rules": [{}], "tls": [{}]})));
+        assert!(!with_every_host(json!({"defaultBackend": {"resource": {}}})));
         assert!(!allowed(json!({"rules": [{"host": "red.test", "http": {"paths": [{"path": "/a; root /"}]}}]})));
     }
 }

@@ -89,8 +89,9 @@ pub type Backends = BTreeMap<String, Vec<Value>>;
 pub fn backends(ingresses: impl IntoIterator<Item = Value>) -> Backends {
     let mut backends = Backends::new();
     for ingress in ingresses {
-        for path in ingress["spec"]["rules"].items().iter().flat_map(|rule| rule["http"]["paths"].items()) {
-            let service = &path["backend"]["service"];
+        let paths = ingress["spec"]["rules"].items().iter().flat_map(|rule| rule["http"]["paths"].items());
+        let all = paths.map(|path| &path["backend"]).chain([&ingress["spec"]["defaultBackend"]]);
+        for service in all.map(|backend| &backend["service"]).filter(|service| !service.is_null()) {
             backends.entry(service["name"].text().to_owned()).or_default().push(service["port"].clone());
         }
     }
