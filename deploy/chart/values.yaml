@@ -181,7 +181,8 @@ syncer:
     cacheBytes: 256Mi
     # What one tenant may have written to the super cluster. A quarter of it may be spent at once.
     writeBytesPerMinute: 16Mi
-    # Summed over a tenant's namespaces: cpu, memory, storage, pods, services, namespaces, syncedBytes.
+    # Summed over a tenant's namespaces: cpu, memory, storage, ephemeralStorage, pods, services, namespaces, devices,
+    # syncedBytes, extended resources such as nvidia.com/gpu, and count/CRD for a granted kind.
     quota: {pods: "5000", services: "500", namespaces: "200", syncedBytes: 128Mi}
     network:
       # Whether NetworkPolicies keep tenants apart.
@@ -198,7 +199,8 @@ syncer:
       # Namespaces whose pods may reach tenant pods, such as that of an ingress controller.
       ingressNamespaces: []
 
-  # Changes to the policy for single tenants, such as {default/red: {nodePorts: true}}.
+  # Changes to the policy for single tenants, such as {default/red: {nodePorts: true}}. A TenantGrant makes
+  # them without restarting the syncer.
   tenants: {}
 
 # See docs/vn-agent.md.

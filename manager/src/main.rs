@@ -8,6 +8,7 @@ mod diagnosis;
 mod etcd;
 #[cfg(test)]
 mod fixtures;
+mod grants_role;
 mod halt;
 mod hosted;
 mod import;
@@ -127,7 +128,11 @@ async fn main() -> anyhow::Result<()> {
 
 async fn lead(manager: &Arc<Manager>) {
     manager.metrics.start_leading();
-    tokio::join!(controller::run(manager.clone()), signer::run(manager.clone()));
+    tokio::join!(
+        controller::run(manager.clone()),
+        signer::run(manager.clone()),
+        grants_role::run(manager.client.clone())
+    );
 }
 
 async fn discover_service_range(client: &Client, namespace: &str) -> anyhow::Result<ServiceRange> {

@@ -5,6 +5,7 @@
 
 mod assignment;
 mod fleet;
+mod grant_status;
 mod membership;
 mod port;
 mod reports;
@@ -21,7 +22,7 @@ use syncer_cache::{Side, Watch, WatchError};
 use syncer_engine::metrics::Metrics;
 use syncer_engine::{Engine, ownership};
 use syncer_kinds::catalog::NAMESPACE;
-use syncer_kinds::surveyor;
+use syncer_kinds::{grants, surveyor};
 use syncer_translate::settings::Settings;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -159,7 +160,11 @@ impl Replica {
     async fn start(&self, membership: &Membership, process: &mut Process) -> anyhow::Result<Arc<Identity>> {
         let (engine, cluster) = (self.engine.clone(), &self.engine.platform.super_cluster);
         let identity = Arc::new(Identity::load(&cluster.api, &engine.platform.namespace).await?);
+        let own = identity.clone();
+        grants::set_conversion_client(&engine.platform, Box::new(move |uid, crd| own.conversion_client(uid, crd)));
         let mut watches = engine.watches(Side::Super);
+        // An earlier attempt may have registered granted kinds, and nothing waits for those.
+        watches.retain(|watch| !watch.kind.is_custom || watch.kind == grants::TENANT_GRANT);
         let namespaces: Vec<_> = watches.extract_if(.., |watch| watch.kind == NAMESPACE).collect();
         cluster.list_where_needed(&namespaces, trusted).await?;
         // What will be the other replicas' is never held here, not even for a moment.
@@ -179,7 +184,7 @@ impl Replica {
             process.peers.clone(),
         ));
         process.tasks.spawn(async move {
-            let watching = engine.follow_kinds(&engine.platform.super_cluster, |watch| keep_current(&engine, watch));
+            let watching = engine.follow_kinds(None, |watch| keep_current(&engine, watch));
             tokio::join!(engine.run(), watching);
         });
         Ok(identity)

@@ -2,10 +2,12 @@
 
 mod admission;
 mod calls;
+mod conversion;
 mod failure;
 mod identity;
 mod kubeconfig;
 mod resource_metrics;
+mod review;
 mod session;
 mod setup;
 

@@ -39,6 +39,17 @@ pub const USAGE: &str = "tenancy.x-k8s.io/usage";
 pub const SYNC_ERROR: &str = "tenancy.x-k8s.io/sync-error";
 /// Annotation on the syncer's Lease for a tenant: `true` if its policy has the manager run a scheduler for it.
 pub const OWN_SCHEDULER: &str = "tenancy.x-k8s.io/own-scheduler";
+/// Annotation on the syncer's Lease for a tenant: the quota that holds, as [`Amounts`](crate::Amounts) in JSON.
+pub const QUOTA: &str = "tenancy.x-k8s.io/quota";
+/// Annotation on the syncer's Lease for a tenant that has grants: a [`GrantReport`](crate::GrantReport) in JSON.
+pub const GRANTS: &str = "tenancy.x-k8s.io/grants";
+/// Label on the copies of custom resources, with a value for each kind. They lack the other labels of copies, since
+/// controllers pass labels on to what they make.
+pub const GRANTED: &str = "tenancy.x-k8s.io/granted";
+/// Annotation on the copy of a tenant's `kube-system`: the Services shared with it, as NAMESPACE/NAME, joined by commas.
+pub const SHARED_SERVICES: &str = "tenancy.x-k8s.io/shared-services";
+/// Label, `true` on a tenant's objects that are images of the super cluster's.
+pub const MIRROR: &str = "tenancy.x-k8s.io/mirror";
 /// Annotation that earlier releases put on namespaces and claims. Nothing reads it.
 pub const RESTORE_COUNT: &str = "tenancy.x-k8s.io/restore-count";
 /// Label on a VirtualCluster: `true` asks for its ClusterVersion as that is now. The manager then removes the label.

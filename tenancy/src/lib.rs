@@ -11,6 +11,7 @@ mod quota;
 pub mod reasons;
 mod release;
 mod security_context;
+mod tenant_grant;
 mod virtual_cluster;
 
 pub use cluster_version::*;
@@ -19,6 +20,7 @@ pub use pin::Pin;
 pub use quota::Amounts;
 pub use release::Release;
 pub use security_context::restricted_security_context;
+pub use tenant_grant::*;
 pub use virtual_cluster::*;
 
 /// The port on which every node's vn-agent serves the kubelet API to tenants.

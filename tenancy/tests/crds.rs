@@ -4,13 +4,13 @@ use std::path::Path;
 use std::{env, fs};
 
 use kube::CustomResourceExt;
-use vc_tenancy::{ClusterVersion, VirtualCluster};
+use vc_tenancy::{ClusterVersion, TenantGrant, VirtualCluster};
 
 const REGENERATE: &str = "UPDATE_CRDS=1 cargo test -p vc-tenancy --test crds";
 
 #[test]
 fn the_charts_crds_are_current() {
-    for crd in [VirtualCluster::crd(), ClusterVersion::crd()] {
+    for crd in [VirtualCluster::crd(), ClusterVersion::crd(), TenantGrant::crd()] {
         let file = format!("../deploy/chart/crds/{}.yaml", crd.spec.names.plural);
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(&file);
         // Helm 3 prints the files one after the other, with nothing between them.

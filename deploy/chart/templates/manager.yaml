@@ -18,8 +18,16 @@ rules:
     resources: [virtualclusters/status]
     verbs: [update]
   - apiGroups: [tenancy.x-k8s.io]
-    resources: [clusterversions]
+    resources: [clusterversions, tenantgrants]
     verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch]
+  # The admission policy vc-syncer-grants confines this to custom resources.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [vc-syncer-grants]
+    verbs: [get, update, escalate]
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     resourceNames: [kubernetes]
@@ -116,6 +124,43 @@ metadata:
   name: vc-manager
 spec:
   policyName: vc-manager
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: vc-syncer-grants
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], resources: [clusterroles], operations: [UPDATE]}
+  matchConditions:
+    - name: by-the-manager
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:vc-manager'
+  variables:
+    - name: notGrantable
+      expression: >-
+        ['admissionregistration', 'apiextensions', 'apiregistration', 'authentication', 'authorization', 'certificates',
+        'coordination', 'discovery', 'events', 'flowcontrol.apiserver', 'internal.apiserver', 'networking', 'node',
+        'rbac.authorization', 'resource', 'scheduling', 'storage', 'storagemigration'].map(name, name + '.k8s.io') +
+        ['tenancy.x-k8s.io']
+  validations:
+    # Labels could add its rules to other roles.
+    - expression: >-
+        !has(object.aggregationRule) && object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({})
+      message: vc-manager may change only the rules of this role
+    - expression: >-
+        !has(object.rules) || object.rules == null || object.rules.all(rule, !has(rule.nonResourceURLs) &&
+        rule.apiGroups.all(group, group.contains('.') && !(group in variables.notGrantable)) &&
+        !('*' in rule.resources) && !('*' in rule.verbs))
+      message: vc-manager may give the syncer only custom resources, each by name
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: vc-syncer-grants
+spec:
+  policyName: vc-syncer-grants
   validationActions: [Deny]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -8,6 +8,7 @@
 {{- with compact (prepend .Values.kataRoutes.serviceCIDRs .Values.manager.serviceCidr) }}
 {{- $_ := set $settings "serviceRanges" (splitList "," (join "," .)) }}
 {{- end }}
+{{- $applied := "[get, list, watch, create, update, patch, delete]" }}
 {{- $all := "[get, list, watch, create, update, delete]" -}}
 {{ include "vc.serviceAccount" (list $ "vc-syncer") }}
 ---
@@ -33,7 +34,30 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
-  - {apiGroups: [tenancy.x-k8s.io], resources: [virtualclusters], verbs: [list, watch]}
+  - {apiGroups: [tenancy.x-k8s.io], resources: [virtualclusters, tenantgrants], verbs: [list, watch]}
+  - {apiGroups: [tenancy.x-k8s.io], resources: [tenantgrants/status], verbs: [update]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch]}
+  # The built-in grants. Copies of routes and claims have to go when no grant is left.
+  - {apiGroups: [gateway.networking.k8s.io], resources: [gateways], verbs: [get, list, watch]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes, tlsroutes], verbs: {{ $applied }}}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [list, watch]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: {{ $applied }}}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: {{ $all }}}
+---
+# The manager writes its rules: one for each CRD that a TenantGrant names.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vc-syncer-grants
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: vc-syncer-grants
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: vc-syncer-grants}
+subjects:
+  - {kind: ServiceAccount, name: vc-syncer, namespace: {{ .Release.Namespace }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

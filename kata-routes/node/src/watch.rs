@@ -15,7 +15,7 @@ use kube::runtime::watcher::Config;
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
-use vc_tenancy::VirtualCluster;
+use vc_tenancy::{VirtualCluster, keys};
 
 use crate::firewall::Keeper;
 use crate::guests::{Fleet, Node};
@@ -50,6 +50,11 @@ pub async fn start(fleet: &Arc<Fleet>, firewall: &Arc<Firewall>, ranges: Vec<IpN
         }),
         follow(node, all(), move |node, key, it: Option<core::Namespace>| {
             node.catalog.lock().set_namespace(key.name.clone(), it.as_ref().map(|it| Tenancy::read(it.annotations())));
+            let shared = it.as_ref().and_then(|it| it.annotations().get(keys::SHARED_SERVICES));
+            let shared = shared.into_iter().flat_map(|list| list.split(',')).filter_map(|name| name.split_once('/'));
+            node.catalog
+                .lock()
+                .set_shared(key.name.clone(), shared.map(|(namespace, name)| Key::new(namespace, name)).collect());
             firewall.change(|cluster| cluster.set_namespace(key.name, it.map(|it| it.metadata.into())));
         }),
         follow(node, all(), |node, key, it: Option<DeserializeGuard<VirtualCluster>>| {

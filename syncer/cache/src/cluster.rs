@@ -1,15 +1,16 @@
 //! An apiserver together with the caches of it. Writes go through here, so that the caches show them at once.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use http::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 use syncer_translate::Key;
 use syncer_translate::json::{Json, fingerprint};
 
-use crate::api::{Api, ApiError, Deletion, found};
+use crate::api::{Api, ApiError, Deletion, apply_path, found};
 use crate::change::Change;
 use crate::entry::{Entry, Part};
 use crate::kind::{Kind, Side, Watch};
@@ -117,19 +118,35 @@ impl Cluster {
     }
 
     pub async fn create(&self, kind: Kind, object: &Value) -> Result<Arc<Entry>, ApiError> {
-        self.write(kind, Method::POST, &kind.resource().collection(Key::of(object).namespace()), object).await
+        let key = Key::of(object);
+        self.write(kind, &key, Method::POST, &kind.resource().collection(key.namespace()), &typed(kind, object)).await
+    }
+
+    /// Sets the fields that `object` has, and removes those that only an earlier call set. Others' fields stay.
+    pub async fn apply(&self, kind: Kind, object: &Value) -> Result<Arc<Entry>, ApiError> {
+        let path = apply_path(kind.resource(), object);
+        self.write(kind, &Key::of(object), Method::PATCH, &path, &typed(kind, object)).await
+    }
+
+    /// Sets one field, such as `/status`, unless the object has changed since `current`.
+    pub async fn patch(
+        &self,
+        kind: Kind,
+        part: Part,
+        current: &Entry,
+        (pointer, value): (&str, Value),
+    ) -> Result<Arc<Entry>, ApiError> {
+        let patch = json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": current.version.to_string()},
+            {"op": "add", "path": pointer, "value": value},
+        ]);
+        self.write(kind, &current.key, Method::PATCH, &path_of(kind, &current.key, part), &patch).await
     }
 
     /// Replaces an object. The version and UID in it make that fail if it has changed since it was read.
     pub async fn update(&self, kind: Kind, part: Part, object: &Value) -> Result<Arc<Entry>, ApiError> {
-        let subresource = match part {
-            Part::Main => "",
-            Part::Status => "/status",
-            Part::Resize => "/resize",
-            Part::EphemeralContainers => "/ephemeralcontainers",
-        };
-        let path = format!("{}{subresource}?fieldValidation=Ignore", kind.resource().path(&Key::of(object)));
-        self.write(kind, Method::PUT, &path, object).await
+        let key = Key::of(object);
+        self.write(kind, &key, Method::PUT, &path_of(kind, &key, part), &typed(kind, object)).await
     }
 
     /// Gives `current`, whose value is `object`, this status unless it has it. Returns its latest state.
@@ -171,10 +188,17 @@ impl Cluster {
         self.api.delete(kind.resource(), &entry.key, &entry.uid, how).await
     }
 
-    async fn write(&self, kind: Kind, method: Method, path: &str, object: &Value) -> Result<Arc<Entry>, ApiError> {
-        let answer = self.api.write(kind.resource(), method, path, object).await?;
+    async fn write(
+        &self,
+        kind: Kind,
+        key: &Key,
+        method: Method,
+        path: &str,
+        body: &Value,
+    ) -> Result<Arc<Entry>, ApiError> {
+        let answer = self.api.write(kind.resource(), method, path, body).await?;
         let entry = Arc::new(Entry::from_json(kind, self.side, &answer)?);
-        if entry.key != Key::of(object) {
+        if entry.key != *key {
             return Err(ApiError::Garbled(format!("it is about another {}", kind.resource().kind)));
         }
         self.has_room_for(entry.footprint())?;
@@ -206,4 +230,23 @@ impl Cluster {
     pub(crate) fn read<T: Default>(&self, kind: Kind, read: impl FnOnce(&Store) -> T) -> T {
         lock(&self.state).store(kind).map(|store| read(store)).unwrap_or_default()
     }
+}
+
+fn path_of(kind: Kind, key: &Key, part: Part) -> String {
+    let subresource = match part {
+        Part::Main => "",
+        Part::Status => "/status",
+        Part::Resize => "/resize",
+        Part::EphemeralContainers => "/ephemeralcontainers",
+    };
+    format!("{}{subresource}?fieldValidation=Ignore", kind.resource().path(key))
+}
+
+fn typed(kind: Kind, object: &Value) -> Cow<'_, Value> {
+    let mut object = Cow::Borrowed(object);
+    if kind.is_custom && object["kind"].is_null() {
+        object.to_mut().set("apiVersion", kind.resource().api_version);
+        object.to_mut().set("kind", kind.resource().kind);
+    }
+    object
 }

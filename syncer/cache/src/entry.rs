@@ -170,11 +170,14 @@ pub fn content_digest(object: &Value, fields: &[&str]) -> String {
 }
 
 fn compact(keep: Keep, side: Side, fields: &Fields<'_>) -> serde_json::Result<Vec<u8>> {
+    if matches!(keep, Keep::Outline) {
+        return outline(fields);
+    }
     let mut whole =
         Vec::with_capacity(fields.iter().map(|(name, raw)| name.len() + raw.get().len() + 4).sum::<usize>() + 1);
     serde_json::to_writer(&mut whole, fields)?;
     let reduced = match keep {
-        Keep::Whole | Keep::Nothing => return Ok(whole),
+        Keep::Whole | Keep::Outline | Keep::Nothing => return Ok(whole),
         Keep::Trimmed(trim) => {
             let mut object = serde_json::from_slice(&whole)?;
             trim(side, &mut object);
@@ -183,15 +186,30 @@ fn compact(keep: Keep, side: Side, fields: &Fields<'_>) -> serde_json::Result<Ve
         Keep::DigestOf(content) => {
             let mut object: Value = serde_json::from_slice(&whole)?;
             let digest = content_digest(&object, content);
-            let mut metadata = object.unset("metadata");
-            if let Some(annotations) = metadata.get_mut("annotations") {
-                // It repeats the content.
-                annotations.unset("kubectl.kubernetes.io/last-applied-configuration");
-            }
-            serde_json::json!({"metadata": metadata, "digest": digest})
+            serde_json::json!({"metadata": without_content(object.unset("metadata")), "digest": digest})
         }
     };
     serde_json::to_vec(&reduced)
+}
+
+/// An apiserver sorts the fields of a custom resource, so equal content is equal text, and need not be parsed.
+fn outline(fields: &Fields<'_>) -> serde_json::Result<Vec<u8>> {
+    let mut content = ring::digest::Context::new(&SHA256);
+    for (name, raw) in fields.iter().filter(|(name, _)| !matches!(**name, "metadata" | "status")) {
+        [*name, raw.get()].iter().for_each(|text| content.update(text.as_bytes()));
+    }
+    let metadata = without_content(field(fields, "metadata").unwrap_or_default());
+    let mut outline =
+        serde_json::json!({"metadata": metadata, "digest": hex::encode(&content.finish().as_ref()[..16])});
+    outline.set("status", field::<Value>(fields, "status"));
+    serde_json::to_vec(&outline)
+}
+
+fn without_content(mut metadata: Value) -> Value {
+    if let Some(annotations) = metadata.get_mut("annotations") {
+        annotations.unset("kubectl.kubernetes.io/last-applied-configuration");
+    }
+    metadata
 }
 
 #[cfg(test)]

@@ -28,8 +28,13 @@ impl Cluster {
     pub async fn has_kept_history(&self) -> Result<bool, ApiError> {
         let (newest, deleted) = {
             let state = lock(&self.state);
-            let newest = state.caches.iter().filter_map(|(kind, cache)| Some((*kind, cache.store.newest()?)));
-            (newest.max_by_key(|(_, entry)| entry.version), state.last_deleted.clone())
+            // Reading a custom resource can take a webhook that answers only once this has succeeded.
+            let built_in = state.caches.iter().filter(|(kind, _)| !kind.is_custom);
+            let newest = built_in.filter_map(|(kind, cache)| Some((*kind, cache.store.newest()?)));
+            (
+                newest.max_by_key(|(_, entry)| entry.version),
+                state.last_deleted.clone().filter(|(kind, _)| !kind.is_custom),
+            )
         };
         if let Some((kind, last)) = deleted
             && self.live(kind, &last.key).await?.is_some_and(|live| live.uid == last.uid && live.version < last.version)

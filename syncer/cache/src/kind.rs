@@ -1,6 +1,7 @@
 //! A kind, as far as a cache has to know it.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
@@ -13,8 +14,19 @@ use crate::api::{Fields, Resource};
 use crate::lock::lock;
 use crate::tag::Tag;
 
-/// How many kinds can be made at run time. Their names stay for the life of the process.
+/// How many kinds, and names for them, can be made at run time. They stay for the life of the process.
 const MAX_MADE: usize = 4096;
+const MAX_NAMES: usize = 4 * MAX_MADE;
+
+/// The same text for the life of the process. `None` once there have been too many.
+pub fn intern(text: &str) -> Option<&'static str> {
+    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut names = lock(&NAMES);
+    if names.len() < MAX_NAMES && !names.contains(text) {
+        names.insert(text.to_owned().leak());
+    }
+    names.get(text).copied()
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Side {
@@ -28,12 +40,15 @@ pub enum Keep {
     Whole,
     /// Its metadata, and a `digest` of these fields in place of the rest.
     DigestOf(&'static [&'static str]),
+    /// Its metadata and status, and a `digest` of all else.
+    Outline,
     /// What this function leaves of it.
     Trimmed(fn(Side, &mut Value)),
     /// Changes are passed on as they come, and nothing is listed.
     Nothing,
 }
 
+#[derive(Clone, Copy)]
 pub struct Definition {
     pub resource: Resource,
     /// Tells apart the kinds that are different objects of one resource. Empty for the main one.
@@ -44,6 +59,8 @@ pub struct Definition {
     pub fit_name: Option<fn(&str, &str) -> String>,
     /// The tags of an object in the given namespace.
     pub tags: fn(Side, &str, &Fields<'_>) -> Vec<Tag>,
+    /// An apiserver takes such an object only with its `apiVersion` and `kind`.
+    pub is_custom: bool,
 }
 
 impl Definition {
@@ -55,6 +72,7 @@ impl Definition {
             reserved: Reserved::NONE,
             fit_name: None,
             tags: |_, _, _| Vec::new(),
+            is_custom: false,
         }
     }
 }
@@ -64,21 +82,16 @@ impl Definition {
 pub struct Kind(pub &'static Definition);
 
 impl Kind {
-    /// A kind that the program was not built with. `None` once there have been too many.
-    pub fn named(api_version: &str, kind: &str, plural: &str) -> Option<Self> {
+    /// A custom resource that the program was not built with. `define` has to give one answer for each resource.
+    /// `None` once there have been too many.
+    pub fn named(api_version: &str, kind: &str, plural: &str, define: fn(Resource) -> Definition) -> Option<Self> {
         static MADE: Mutex<Vec<Kind>> = Mutex::new(Vec::new());
+        let resource = Resource::new(intern(api_version)?, intern(kind)?, intern(plural)?);
         let mut made = lock(&MADE);
-        let is_it =
-            |it: &&Self| (it.resource.api_version, it.resource.kind, it.resource.plural) == (api_version, kind, plural);
-        if let Some(known) = made.iter().find(is_it) {
-            return Some(*known);
+        if made.len() < MAX_MADE && made.iter().all(|it| it.resource != resource) {
+            made.push(Self(Box::leak(Box::new(Definition { is_custom: true, ..define(resource) }))));
         }
-        (made.len() < MAX_MADE).then(|| {
-            let [api_version, kind, plural] = [api_version, kind, plural].map(|text| &*text.to_owned().leak());
-            let new = Self(Box::leak(Box::new(Definition::of(Resource::new(api_version, kind, plural)))));
-            made.push(new);
-            new
-        })
+        made.iter().find(|it| it.resource == resource).copied()
     }
 
     pub fn resource(self) -> &'static Resource {
@@ -131,11 +144,19 @@ impl fmt::Debug for Kind {
 }
 
 /// Which objects of a kind are cached.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Watch {
     pub kind: Kind,
     /// Empty for all.
     pub namespace: String,
     /// A query string.
     pub filter: &'static str,
+}
+
+/// A kind is watched anew when its version changes.
+impl PartialEq for Watch {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, self.kind.resource(), &self.namespace, self.filter)
+            == (other.kind, other.kind.resource(), &other.namespace, other.filter)
+    }
 }

@@ -17,7 +17,7 @@ mod tag;
 pub use change::Change;
 pub use cluster::Cluster;
 pub use entry::{Entry, Part, content_digest};
-pub use kind::{Definition, Keep, Kind, Side, Watch};
+pub use kind::{Definition, Keep, Kind, Side, Watch, intern};
 pub use lock::lock;
 pub use reflector::WatchError;
 pub use tag::{Index, Tag};

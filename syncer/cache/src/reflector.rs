@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
+use vc_daemon::Backoff;
 
 use crate::api::{ApiError, WatchEvent};
 use crate::change::Change;
@@ -17,8 +18,8 @@ use crate::store::{Item, Store};
 
 /// An apiserver that ends every watch at once must not make us spin.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
-/// How often an apiserver is asked again for a kind that it does not serve.
-const DISCOVERY_INTERVAL: Duration = Duration::from_secs(30);
+/// When an apiserver is asked again for a kind that it does not serve. One whose CRD is new is about to be.
+const DISCOVERY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(40));
 
 #[derive(Debug, thiserror::Error)]
 pub enum WatchError {
@@ -70,12 +71,14 @@ impl Cluster {
     where
         F: Future<Output = Result<(), String>>,
     {
+        let mut discovery = DISCOVERY;
         loop {
-            if let Err(error) = self.list_where_needed(std::slice::from_ref(watch), &confirm).await {
+            // Boxed, or each of thousands of idle watches would keep room for it.
+            if let Err(error) = Box::pin(self.list_where_needed(std::slice::from_ref(watch), &confirm)).await {
                 return error;
             }
             let Some(version) = self.position(watch.kind) else {
-                sleep(DISCOVERY_INTERVAL).await;
+                discovery.wait().await;
                 continue;
             };
             let started = Instant::now();

@@ -41,7 +41,7 @@ pub async fn run(tenant: &Context, started: Started<Job>) -> Ending {
     let after = Sides::of(tenant, &handler, &job.key);
     let is_up_to_date = outcome.is_ok() && after.follow_from(&before, own_writes);
     // An object with a timer is left unmarked, so that the scan would bring back a timer that was lost.
-    if is_up_to_date && matches!(outcome, Ok(Next::Rest)) {
+    if is_up_to_date && matches!(outcome, Ok(Next::Rest)) && handler.applies_to(tenant) {
         after.note_checked();
     }
     let (failures, next) = match outcome {
@@ -65,13 +65,15 @@ pub async fn run(tenant: &Context, started: Started<Job>) -> Ending {
 }
 
 async fn reconcile(tenant: &Context, handler: &Handler, job: &Job) -> Outcome {
+    let applies = handler.applies_to(tenant);
     for (side, cluster) in [(Side::Tenant, &tenant.cluster), (Side::Super, &tenant.super_cluster)] {
-        if handler.filter(side).is_some() && !cluster.is_listed(job.kind) {
+        if applies && handler.filter(side).is_some() && !cluster.is_listed(job.kind) {
             return Err(Problem::Waiting(format!("both clusters to serve {}", job.kind.resource().plural)));
         }
     }
+    let reconcile = if applies { handler.reconcile } else { handler.without_grant };
     // A bug that one object triggers must not take its tenant's lane with it.
-    let outcome = AssertUnwindSafe((handler.reconcile)(tenant, job.kind, &job.key)).catch_unwind().await;
+    let outcome = AssertUnwindSafe(reconcile(tenant, handler.kind, &job.key)).catch_unwind().await;
     outcome.unwrap_or_else(|_| Err(Problem::Refused("the syncer hit an internal error".into())))
 }
 

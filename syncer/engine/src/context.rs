@@ -8,6 +8,7 @@ use syncer_cache::{Cluster, Entry, Kind, lock};
 use syncer_translate::policy::quota::Ledger;
 use syncer_translate::settings::Settings;
 use syncer_translate::{Key, Profile};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::metrics::Metrics;
@@ -49,6 +50,7 @@ pub(crate) struct Held {
     pub lane: LaneId,
     pub ledger: Mutex<Ledger<(Kind, Key)>>,
     pub state: Slots,
+    pub kinds_changed: watch::Sender<()>,
 }
 
 impl Platform {
@@ -94,6 +96,25 @@ impl Context {
         }
     }
 
+    /// Says that [`Handler::is_granted`] may have another answer now.
+    pub fn note_kinds_changed(&self) {
+        self.held.kinds_changed.send_replace(());
+    }
+
+    /// Hears of that.
+    pub fn kinds_changes(&self) -> watch::Receiver<()> {
+        self.held.kinds_changed.subscribe()
+    }
+
+    /// Queues the copies of a kind, under the tenant's names.
+    pub fn enqueue_copies(&self, kind: Kind) {
+        for (namespace, super_namespace) in self.super_namespaces() {
+            for copy in self.super_cluster.in_namespace(kind, &super_namespace) {
+                copy.original_name(kind).into_iter().for_each(|name| self.enqueue(kind, Key::new(&namespace, name)));
+            }
+        }
+    }
+
     /// Queues the tenant's objects of a kind.
     pub fn enqueue_all(&self, kind: Kind) {
         self.cluster.all(kind).iter().for_each(|entry| self.enqueue(kind, entry.key.clone()));
@@ -107,7 +128,7 @@ impl Context {
     /// Does another object's work within this job, for one that this one needs.
     pub async fn reconcile(&self, kind: Kind, key: &Key) -> Outcome {
         let Some(handler) = self.platform.registry.get(kind) else { return Ok(Next::Rest) };
-        (handler.reconcile)(self, kind, key).await
+        (handler.reconcile)(self, handler.kind, key).await
     }
 
     /// Counts what was written to the super cluster for this tenant.

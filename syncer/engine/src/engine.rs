@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 use futures::StreamExt;
-use futures::future::try_join_all;
+use futures::future::{OptionFuture, try_join_all};
 use futures::stream::FuturesUnordered;
 use syncer_cache::api::{Api, ApiError};
 use syncer_cache::{Change, Cluster, Side, Watch, lock};
@@ -74,21 +74,27 @@ impl Engine {
         tokio::join!(self.platform.workers.keep_time(), scans);
     }
 
-    /// What the registry has one side watch at present.
+    /// What one side watches whatever the grants. It is listed before anything is done.
     pub fn watches(&self, side: Side) -> Vec<Watch> {
+        self.watches_of(side, |handler| side == Side::Super || handler.is_granted.is_none())
+    }
+
+    fn watches_of(&self, side: Side, is_wanted: impl Fn(&Handler) -> bool) -> Vec<Watch> {
         let watch = |handler: &Arc<Handler>| {
             let namespace = if handler.is_in_own_namespace { self.platform.namespace.clone() } else { String::new() };
             Some(Watch { kind: handler.kind, namespace, filter: handler.filter(side)? })
         };
-        self.platform.registry.kinds().handlers.iter().filter_map(watch).collect()
+        self.platform.registry.kinds().handlers.iter().filter(|it| is_wanted(it)).filter_map(watch).collect()
     }
 
-    /// Runs `follow` for each of a cluster's watches, as kinds come and go, until one returns.
-    pub async fn follow_kinds<F: Future>(&self, cluster: &Cluster, follow: impl Fn(Watch) -> F) -> F::Output {
+    /// Runs `follow` for each watch of a tenant, or else of the super cluster, as kinds come and go, until one returns.
+    pub async fn follow_kinds<F: Future>(&self, tenant: Option<&Context>, follow: impl Fn(Watch) -> F) -> F::Output {
+        let cluster = tenant.map_or(&self.platform.super_cluster, |tenant| &tenant.cluster);
         let (mut changes, mut running) = (self.platform.registry.subscribe(), Vec::<(Watch, _)>::new());
+        let mut own_changes = tenant.map(Context::kinds_changes);
         loop {
             changes.mark_unchanged();
-            let watches = self.watches(cluster.side);
+            let watches = self.watches_of(cluster.side, |handler| tenant.is_none_or(|it| handler.applies_to(it)));
             cluster.retain(&watches);
             running.retain(|(watch, _)| watches.contains(watch));
             for watch in watches {
@@ -100,6 +106,7 @@ impl Engine {
             tokio::select! {
                 Some(ended) = all.next() => return ended,
                 _ = changes.changed() => {}
+                Some(Ok(())) = OptionFuture::from(own_changes.as_mut().map(|it| it.changed())) => {}
             }
         }
     }
@@ -138,8 +145,11 @@ impl Engine {
                 };
                 let cluster =
                     Cluster::new(Api::new(self.platform.metrics.meter(Side::Tenant)), Side::Tenant, on_change);
-                let (lane, ledger) = (self.lanes.fetch_add(1, Relaxed), Ledger::new(profile.quota).into());
-                (Arc::new(cluster), Arc::new(Held { lane, ledger, state: Slots::default() }))
+                let (lane, ledger) = (self.lanes.fetch_add(1, Relaxed), Ledger::new(profile.quota.clone()).into());
+                (
+                    Arc::new(cluster),
+                    Arc::new(Held { lane, ledger, state: Slots::default(), kinds_changed: Default::default() }),
+                )
             }
         };
         cluster.set_byte_limit(profile.policy.cache_bytes.whole());
@@ -158,7 +168,7 @@ impl Engine {
         if workers.edit(lane, |lane, _| lane.set_share(share)).is_none() {
             workers.open(lane, share);
         }
-        tenant.ledger().set_limits(profile.quota);
+        tenant.ledger().set_limits(profile.quota.clone());
         let earlier = lock(&self.platform.tenants).insert(profile.uid.clone(), tenant.clone());
         match earlier {
             None => {

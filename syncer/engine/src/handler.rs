@@ -12,7 +12,7 @@ use crate::queue::Urgency;
 /// Selects the copies in the super cluster.
 const COPIES: &str = "labelSelector=tenancy.x-k8s.io/vcname";
 /// Selects what the syncer has put into a tenant.
-const MIRRORED: &str = "labelSelector=tenancy.x-k8s.io/mirror";
+pub const MIRRORED: &str = "labelSelector=tenancy.x-k8s.io/mirror";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
@@ -34,6 +34,10 @@ pub struct Handler<C, P> {
     /// Whether only the syncer's own namespace is watched.
     pub is_in_own_namespace: bool,
     pub reconcile: Reconcile<C>,
+    /// For a kind that takes a grant: whether the tenant has it at present. No trouble with it holds up other kinds.
+    pub is_granted: Option<fn(&C, Kind) -> bool>,
+    /// The job in a tenant that does not, where the kind is not watched.
+    pub without_grant: Reconcile<C>,
     /// The changes, of any kind, that concern its objects. An object's own changes always bring its job.
     pub interests: Vec<Interest<C, P>>,
     pub urgency: Urgency,
@@ -78,6 +82,8 @@ impl<C, P> Handler<C, P> {
             super_filter: None,
             is_in_own_namespace: false,
             reconcile,
+            is_granted: None,
+            without_grant: |_, _, _| Box::pin(async { Ok(Next::Rest) }),
             interests: Vec::new(),
             urgency: Urgency::Bulk,
             is_urgent: |_| false,
@@ -105,6 +111,10 @@ impl<C, P> Handler<C, P> {
 
     pub fn up(kind: Kind, reconcile: Reconcile<C>) -> Self {
         Self { flow: Flow::Up, tenant_filter: Some(MIRRORED), super_filter: Some(""), ..Self::of(kind, reconcile) }
+    }
+
+    pub fn applies_to(&self, tenant: &C) -> bool {
+        self.is_granted.is_none_or(|is_granted| is_granted(tenant, self.kind))
     }
 
     pub fn filter(&self, side: Side) -> Option<&'static str> {

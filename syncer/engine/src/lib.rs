@@ -24,11 +24,11 @@ mod workers;
 
 pub use context::{Context, Handler, Interest, Platform, Registry};
 pub use engine::Engine;
-pub use handler::Flow;
+pub use handler::{Flow, MIRRORED};
 pub use mirror::{mirror, mirrored_metadata};
 pub use outcome::{Next, Outcome, Problem};
 pub use pair::{Pair, take_transparent_metadata};
 pub use queue::Urgency;
 pub use tasks::Tasks;
-pub use warning::{EVENTS, warn_as};
+pub use warning::{EVENTS, warn_as, warn_once};
 pub use workers::note_own_write;

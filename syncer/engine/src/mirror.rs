@@ -12,14 +12,13 @@ use vc_tenancy::{SYNCER, keys};
 use crate::context::Context;
 use crate::outcome::Problem;
 
-const LABEL: &str = "tenancy.x-k8s.io/mirror";
 /// A tenant's duplicate of an image has its label too, but another name.
 const NAME: &str = "tenancy.x-k8s.io/name";
 
 /// The metadata that marks an object as the image of `source`.
 pub fn mirrored_metadata(source: &Entry) -> Value {
     let name = source.key.name();
-    json!({"name": name, "labels": {LABEL: "true", keys::MANAGED_BY: SYNCER}, "annotations": {NAME: name, keys::UID: source.uid}})
+    json!({"name": name, "labels": {keys::MIRROR: "true", keys::MANAGED_BY: SYNCER}, "annotations": {NAME: name, keys::UID: source.uid}})
 }
 
 /// Creates, updates or, for `None`, deletes the image, and returns it. An object that the tenant made is left alone.

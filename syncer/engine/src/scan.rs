@@ -60,7 +60,7 @@ pub fn for_differences(tenant: &Context) {
     if workers.edit(lane, |lane, _| std::mem::take(&mut lane.has_overflowed)) == Some(true) {
         return everything(tenant, Cause::Scan);
     }
-    for handler in &tenant.platform.registry.kinds().handlers {
+    for handler in tenant.platform.registry.kinds().handlers.iter().filter(|it| it.applies_to(tenant)) {
         for (key, _) in both_sides(tenant, handler).into_iter().filter(|(_, sides)| !sides.are_checked()) {
             let job = Job { kind: handler.kind, key };
             if workers.read(lane, |lane| lane.knows(&job)) == Some(false) {

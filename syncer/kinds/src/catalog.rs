@@ -22,6 +22,11 @@ pub static DNS_SERVICE: LazyLock<Key> = LazyLock::new(|| Key::new("kube-system",
 /// What a ConfigMap or Secret holds. Only a digest of it is cached.
 pub const CONTENT: &[&str] = &["data", "binaryData"];
 pub const SECRETS: Resource = Resource::new("v1", "Secret", "secrets");
+/// Selects what is no tenant's copy.
+pub const NOT_COPIES: &str = "labelSelector=%21tenancy.x-k8s.io/vcname";
+/// The labels of an EndpointSlice.
+pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
+pub const SLICE_MANAGER: &str = "endpointslice.kubernetes.io/managed-by";
 const PODS: Resource = Resource::new("v1", "Pod", "pods");
 const NETWORKING: &str = "networking.k8s.io/v1";
 
@@ -33,7 +38,9 @@ pub static STORAGE_CLASS: Kind = Kind(&plain("storage.k8s.io/v1", "StorageClass"
 pub static PRIORITY_CLASS: Kind = Kind(&plain("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses"));
 pub static RUNTIME_CLASS: Kind = Kind(&plain("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"));
 pub static SERVICE_ACCOUNT: Kind = Kind(&plain("v1", "ServiceAccount", "serviceaccounts"));
-pub static SERVICE: Kind = Kind(&plain("v1", "Service", "services"));
+pub static SERVICE: Kind = Kind(&Definition { tags: image_tags, ..plain("v1", "Service", "services") });
+pub static DEVICE_CLASS: Kind = Kind(&plain("resource.k8s.io/v1", "DeviceClass", "deviceclasses"));
+pub static RESOURCE_CLAIM: Kind = Kind(&plain("resource.k8s.io/v1", "ResourceClaim", "resourceclaims"));
 pub static CLAIM: Kind = Kind(&plain("v1", "PersistentVolumeClaim", "persistentvolumeclaims"));
 pub static VOLUME: Kind =
     Kind(&Definition { tags: volume_tags, ..plain("v1", "PersistentVolume", "persistentvolumes") });
@@ -47,10 +54,15 @@ pub static ENDPOINT_SLICE: Kind =
 pub static CONFIG_MAP: Kind = Kind(&Definition {
     keep: Keep::DigestOf(CONTENT),
     reserved: Reserved::CONFIG_MAPS,
+    tags: image_tags,
     ..plain("v1", "ConfigMap", "configmaps")
 });
-pub static SECRET: Kind =
-    Kind(&Definition { keep: Keep::DigestOf(CONTENT), reserved: Reserved::SECRETS, ..Definition::of(SECRETS) });
+pub static SECRET: Kind = Kind(&Definition {
+    keep: Keep::DigestOf(CONTENT),
+    reserved: Reserved::SECRETS,
+    tags: image_tags,
+    ..Definition::of(SECRETS)
+});
 pub static NETWORK_POLICY: Kind = Kind(&Definition {
     reserved: Reserved::NETWORK_POLICIES,
     tags: policy_tags,
@@ -79,6 +91,8 @@ pub static RANGE: Index = Index::new("range");
 pub static BOUND_TO: Index = Index::new("bound-to");
 /// The namespace of a copy that may reach its node's resolvers.
 pub static USES_NODE_DNS: Index = Index::new("uses-node-dns");
+/// On a tenant's object that may be an image of the super cluster's. It has no value.
+pub static IMAGE: Index = Index::new("image");
 /// The root namespace of a controller-manager that takes a node without a fresh Lease for dead.
 pub static MONITORS_NODES: Index = Index::new("monitors-nodes");
 
@@ -97,6 +111,11 @@ pub fn node_of(pod: &Entry) -> Option<&str> {
 /// The claim that a volume of the super cluster is bound to.
 pub fn claim_of(volume: &Entry) -> Option<&Key> {
     BOUND_TO.keys(&volume.tags).next()
+}
+
+fn image_tags(side: Side, _: &str, object: &Fields<'_>) -> Vec<Tag> {
+    let is_marked = side == Side::Tenant && object.get("metadata").is_some_and(|it| it.get().contains(keys::MIRROR));
+    Vec::from_iter(is_marked.then(|| IMAGE.key(Key::first())))
 }
 
 fn address_tag(text: &Value) -> Option<Tag> {

@@ -1,12 +1,12 @@
 //! PersistentVolumeClaims go down. The super cluster binds them, and the syncer repeats that in the tenant.
 
-mod deletions;
 mod selection;
 
 use serde_json::{Value, json};
 use syncer_cache::api::Deletion;
 use syncer_cache::{Change, Part, Side};
 use syncer_engine::{Context, Handler, Interest, Next, Outcome, Pair, Problem};
+use syncer_translate::grants::SNAPSHOTS;
 use syncer_translate::json::{Json, is_set};
 use syncer_translate::policy::quantity::Quantity;
 use syncer_translate::policy::quota::{Amount, Usage};
@@ -14,7 +14,7 @@ use syncer_translate::{Key, Refusal, refuse, withheld};
 
 use self::selection::SELECTED_NODE;
 use crate::catalog::{CLAIM, STORAGE_CLASS, VOLUME, claim_of};
-use crate::classes;
+use crate::{classes, deletions, offers};
 
 const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
@@ -31,7 +31,7 @@ const NOTED_BY_CONTROLLERS: [&str; 4] = [
 pub fn handler() -> Handler {
     Handler {
         interests: vec![
-            Interest::InTenant(Side::Tenant, CLAIM, deletions::on_claim),
+            Interest::InTenant(Side::Tenant, CLAIM, deletions::on_original),
             Interest::InTenant(Side::Super, CLAIM, on_copy),
             Interest::InTenant(Side::Super, CLAIM, selection::on_copy),
         ],
@@ -48,7 +48,7 @@ fn requested(claim: &Value) -> Quantity {
 
 fn on_copy(tenant: &Context, key: &Key, change: &Change) {
     if change.new.is_none() {
-        deletions::forget(tenant, key);
+        deletions::forget(tenant, CLAIM, key);
     }
 }
 
@@ -68,13 +68,35 @@ fn check(tenant: &Context, claim: &Value) -> Result<(), Refusal> {
     if is_set(&spec["dataSourceRef"]["namespace"]) || is_set(&spec["volumeAttributesClassName"]) {
         refuse!("a data source in another namespace, or a volumeAttributesClassName, is not allowed");
     }
-    if ["dataSource", "dataSourceRef"].iter().any(|source| {
-        !spec[*source].is_null()
-            && (spec[*source]["kind"] != "PersistentVolumeClaim" || is_set(&spec[*source]["apiGroup"]))
-    }) {
-        refuse!("only another claim can be a data source");
+    let has_snapshots = tenant.profile.grants.crds.contains_key(SNAPSHOTS);
+    for source in sources(spec) {
+        let is_claim = source["kind"] == "PersistentVolumeClaim" && !is_set(&source["apiGroup"]);
+        if !(is_claim || (has_snapshots && is_snapshot(source))) {
+            refuse!("only another claim can be a data source, or a VolumeSnapshot where those have been granted");
+        }
     }
     class_of(tenant, claim).map(drop)
+}
+
+fn sources(spec: &Value) -> impl Iterator<Item = &Value> {
+    [&spec["dataSource"], &spec["dataSourceRef"]].into_iter().filter(|source| !source.is_null())
+}
+
+fn is_snapshot(source: &Value) -> bool {
+    source["kind"] == "VolumeSnapshot" && source["apiGroup"] == "snapshot.storage.k8s.io"
+}
+
+/// A snapshot that is being kept, or that the operator took, is not the tenant's to read.
+fn await_snapshot(tenant: &Context, namespace: &str, spec: &Value) -> Result<(), Problem> {
+    let kind = offers::named(&tenant.platform, SNAPSHOTS).map(|offer| offer.kind);
+    for source in sources(spec).filter(|source| is_snapshot(source)) {
+        let key = Key::new(namespace, source["name"].text());
+        let sides = kind.and_then(|kind| tenant.cluster.cached(kind, &key).zip(tenant.copy_of(kind, &key)));
+        if !sides.is_some_and(|(original, copy)| copy.is_copy_of(&original)) {
+            return Err(Problem::Waiting(format!("the VolumeSnapshot {}", key.name())));
+        }
+    }
+    Ok(())
 }
 
 /// Always a name, or the super cluster would apply a default that may not be public.
@@ -100,7 +122,7 @@ fn class_of(tenant: &Context, claim: &Value) -> Result<String, Refusal> {
 async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
     let pair = Pair::load(tenant, CLAIM, key)?;
     if let Some(uid) = pair.stale_copy().filter(|copy| !copy.deleting).and_then(|copy| copy.origin.as_deref())
-        && !deletions::was_deleted(tenant, key, uid).await?
+        && !deletions::was_deleted(tenant, CLAIM, key, uid).await?
     {
         if pair.original.is_some() {
             refuse!("an earlier claim of this name is being kept, with its data; the operator has to prune it first");
@@ -108,7 +130,7 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
         return Ok(Next::Rest);
     }
     let Some(original) = pair.current_original(Deletion::default()).await? else { return Ok(Next::Rest) };
-    deletions::note(tenant, key, &original, original.deleting);
+    deletions::note(tenant, CLAIM, key, &original, original.deleting);
     let claim = original.value();
     if pair.copy.is_none() && matches!(claim["status"]["phase"].text(), "Bound" | "Lost") {
         // An empty volume in its place would hide that the data is gone.
@@ -124,6 +146,7 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
     let mut desired = pair.blank_copy(&claim);
     desired.copy_from(&claim, &["spec"]);
     if pair.copy.is_none() {
+        await_snapshot(tenant, key.namespace(), &claim["spec"])?;
         desired.at("spec").set("storageClassName", class_of(tenant, &claim)?);
     }
     let mut copy = pair.apply_with(&desired, |copy| take_size(copy, &claim)).await?.value();

@@ -5,9 +5,9 @@ use syncer_cache::Kind;
 use syncer_engine::{Context, Handler, Next, Outcome, mirror, mirrored_metadata};
 use syncer_translate::Key;
 use syncer_translate::json::Json;
-use vc_tenancy::keys;
+use vc_tenancy::{SharedKind, keys};
 
-use crate::catalog::{PRIORITY_CLASS, RUNTIME_CLASS, STORAGE_CLASS};
+use crate::catalog::{DEVICE_CLASS, PRIORITY_CLASS, RUNTIME_CLASS, STORAGE_CLASS};
 
 pub fn handler(kind: Kind) -> Handler {
     Handler {
@@ -20,20 +20,24 @@ pub fn handler(kind: Kind) -> Handler {
 pub fn is_offered(tenant: &Context, kind: Kind, name: &str) -> bool {
     let Some(class) = tenant.super_cluster.cached(kind, &Key::global(name)) else { return false };
     let (policy, is_public) = (&tenant.profile.policy, || class.value()["metadata"]["labels"][keys::PUBLIC] == "true");
+    let is_granted = |sort| tenant.profile.grants.source_of(sort, &class.key).is_some();
     match kind {
         _ if kind == RUNTIME_CLASS => policy.allows_runtime_class(name),
         _ if kind == STORAGE_CLASS => policy.storage_classes.allows(name) && is_public(),
         _ if kind == PRIORITY_CLASS => policy.priority_classes.allows(name) && is_public(),
+        _ if kind == DEVICE_CLASS => is_granted(SharedKind::DeviceClass),
+        _ if kind.is_custom => is_granted(SharedKind::VolumeSnapshotClass),
         _ => is_public(),
     }
 }
 
 /// The annotation that makes a class of this kind the default.
 pub fn default_annotation(kind: Kind) -> String {
-    format!("{}.kubernetes.io/is-default-class", kind.resource().kind.to_lowercase())
+    let name = if kind.is_custom { "snapshot.storage".to_owned() } else { kind.resource().kind.to_lowercase() };
+    format!("{name}.kubernetes.io/is-default-class")
 }
 
-async fn reconcile(tenant: &Context, kind: Kind, key: &Key) -> Outcome {
+pub async fn reconcile(tenant: &Context, kind: Kind, key: &Key) -> Outcome {
     let source = tenant.super_cluster.cached(kind, key).filter(|_| is_offered(tenant, kind, key.name()));
     let is_default = default_annotation(kind);
     let desired = source.map(|source| {

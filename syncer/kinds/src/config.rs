@@ -1,4 +1,4 @@
-//! ConfigMaps go down, and those Secrets that a pod or an Ingress uses. Their content is not cached, only its digest.
+//! ConfigMaps go down, and those Secrets that a pod, an Ingress or a custom resource uses. Their content is not cached, only its digest.
 
 use serde_json::Value;
 use syncer_cache::api::Deletion;
@@ -8,6 +8,10 @@ use syncer_translate::Key;
 use syncer_translate::json::Json;
 
 use crate::catalog::{CONFIG_MAP, CONTENT, INGRESS, POD, SECRET, USES_SECRET};
+use crate::{references, sources};
+
+/// On the copy of a Secret: the CRDs whose objects need it, joined by commas.
+const USED_BY: &str = "tenancy.x-k8s.io/used-by";
 
 pub fn config_maps() -> Handler {
     Handler::down(CONFIG_MAP, |tenant, kind, key| Box::pin(reconcile(tenant, kind, key)))
@@ -31,13 +35,19 @@ async fn reconcile(tenant: &Context, kind: Kind, key: &Key) -> Outcome {
     let pair = Pair::load(tenant, kind, key)?;
     let Some(original) = pair.current_original(Deletion::default()).await? else { return Ok(Next::Rest) };
     let is_used_by = |user| tenant.cluster.has(user, &USES_SECRET.key(key.clone()));
-    if kind == SECRET && !users().into_iter().any(is_used_by) {
+    let crds = if kind == SECRET { custom_users(&pair) } else { String::new() };
+    if kind == SECRET && crds.is_empty() && !users().into_iter().any(is_used_by) {
         return pair.withdraw().await.map(|()| Next::Rest);
+    }
+    if pair.copy.is_none() && sources::is_left_to_issuer(tenant, kind, &original).await? {
+        pair.release();
+        return Ok(Next::Rest);
     }
 
     let summary = original.value();
     pair.charge(&original, &summary)?;
     let mut desired = pair.blank_copy(&summary);
+    desired.at("metadata").at("annotations").set(USED_BY, (!crds.is_empty()).then_some(crds));
     let copy = match &pair.copy {
         Some(copy) => copy.clone(),
         None => pair.create(&with_content(&pair, &original, desired.clone()).await?).await?,
@@ -49,6 +59,12 @@ async fn reconcile(tenant: &Context, kind: Kind, key: &Key) -> Outcome {
         pair.execute(write).await?;
     }
     Ok(Next::Rest)
+}
+
+fn custom_users(pair: &Pair<'_>) -> String {
+    let copy = pair.copy.as_ref().filter(|copy| copy.mentions(USED_BY)).map(|copy| copy.value()).unwrap_or_default();
+    let users = references::users_of_secret(pair.tenant, pair.key, copy["metadata"]["annotations"][USED_BY].text());
+    Vec::from_iter(users).join(",")
 }
 
 /// Adds the content of the very version that was charged for.

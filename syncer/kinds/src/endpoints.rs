@@ -11,10 +11,8 @@ use syncer_translate::json::Json;
 use syncer_translate::policy::ranges::{Block, is_special};
 use syncer_translate::{Key, Refusal, refuse};
 
-use crate::catalog::{ADDRESS, API_SERVER_SERVICE, ENDPOINT_SLICE, NODE, OTHER_POD, POD};
-use crate::surveyor;
-
-const SERVICE_NAME: &str = "kubernetes.io/service-name";
+use crate::catalog::{ADDRESS, API_SERVER_SERVICE, ENDPOINT_SLICE, NODE, OTHER_POD, POD, SERVICE_NAME, SLICE_MANAGER};
+use crate::{sources, surveyor};
 
 pub fn handler() -> Handler {
     Handler {
@@ -49,7 +47,7 @@ fn on_address(platform: &Platform, change: &Change) {
 
 fn is_copied(slice: &Value) -> bool {
     let service = Key::new(slice["metadata"]["namespace"].text(), slice["metadata"]["labels"][SERVICE_NAME].text());
-    slice["addressType"] != "FQDN" && service != *API_SERVER_SERVICE
+    slice["addressType"] != "FQDN" && service != *API_SERVER_SERVICE && sources::provenance(slice).is_none()
 }
 
 fn check(tenant: &Context, slice: &Value) -> Result<(), Refusal> {
@@ -113,7 +111,7 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
     let mut desired = pair.blank_copy(&slice);
     let labels = desired.at("metadata").at("labels");
     labels.copy_from(&slice["metadata"]["labels"], &[SERVICE_NAME]);
-    labels.set("endpointslice.kubernetes.io/managed-by", "syncer.tenancy.x-k8s.io");
+    labels.set(SLICE_MANAGER, "syncer.tenancy.x-k8s.io");
     desired.copy_from(&slice, &["addressType"]);
     *desired.at("ports") = slice["ports"].clone();
 

@@ -4,18 +4,24 @@ pub mod catalog;
 mod claim;
 mod classes;
 mod config;
+mod deletions;
 mod disruption;
 pub mod endpoints;
 pub mod event;
+pub mod grants;
 mod ingress;
 mod namespace;
 pub mod network;
 mod node;
 mod node_lease;
 mod node_room;
+pub mod offers;
 pub mod pod;
+mod prerequisites;
+mod references;
 pub mod service;
 mod service_account;
+pub mod sources;
 pub mod surveyor;
 mod tokens;
 mod volume;
@@ -50,5 +56,6 @@ pub fn built_in(settings: &Settings) -> Vec<Handler> {
     if settings.ingress {
         handlers.extend(ingress::handlers());
     }
+    handlers.extend(grants::handlers());
     handlers
 }

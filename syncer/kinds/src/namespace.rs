@@ -9,7 +9,7 @@ use syncer_translate::policy::quota::{Amount, Usage};
 use syncer_translate::{Key, Refusal, refuse};
 
 use crate::catalog::{CLAIM, NAMESPACE};
-use crate::network;
+use crate::{network, offers};
 
 pub fn handler() -> Handler {
     Handler {
@@ -36,13 +36,19 @@ fn on_claim(tenant: &Context, key: &Key, change: &Change) {
     }
 }
 
-/// Deleting the namespace would delete them, which is for their own handler to decide.
-async fn holds_claims(tenant: &Context, super_namespace: &str) -> Result<bool, ApiError> {
+/// Deleting the namespace would delete its claims and custom resources, which is for their own handlers to decide.
+async fn holds_data(tenant: &Context, super_namespace: &str) -> Result<bool, ApiError> {
+    let custom = offers::granted_to(tenant).into_iter().filter(|offer| offer.role.holds_data()).map(|offer| offer.kind);
     let mut found = false;
-    let listed = tenant.super_cluster.api.list(CLAIM.resource(), (super_namespace, ""), |fields| {
-        Entry::new(CLAIM, Side::Super, fields).map(|claim| found |= claim.origin.is_some() && !claim.deleting)
-    });
-    listed.await.map(|_| found)
+    for kind in custom.chain([CLAIM]) {
+        let handler = tenant.platform.registry.get(kind).filter(|_| kind != CLAIM);
+        let filter = handler.and_then(|handler| handler.super_filter).unwrap_or_default();
+        let listed = tenant.super_cluster.api.list(kind.resource(), (super_namespace, filter), |fields| {
+            Entry::new(kind, Side::Super, fields).map(|copy| found |= copy.origin.is_some() && !copy.deleting)
+        });
+        listed.await?;
+    }
+    Ok(found)
 }
 
 fn check(tenant: &Context, namespace: &Value) -> Result<(), Refusal> {
@@ -57,7 +63,7 @@ fn check(tenant: &Context, namespace: &Value) -> Result<(), Refusal> {
 async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
     let pair = Pair::load(tenant, NAMESPACE, key)?;
     let is_kept =
-        pair.stale_copy().is_some_and(|copy| !copy.deleting) && holds_claims(tenant, pair.target.name()).await?;
+        pair.stale_copy().is_some_and(|copy| !copy.deleting) && holds_data(tenant, pair.target.name()).await?;
     let original = if is_kept { pair.original.clone() } else { pair.current_original(Deletion::default()).await? };
     let Some(original) = original else {
         network::forget(tenant, key.name());

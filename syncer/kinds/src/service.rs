@@ -21,6 +21,7 @@ use vc_tenancy::keys;
 pub use self::reservation::{TRIAL, reserve};
 use self::sorts::{is_alias, is_load_balancer, is_only_a_name, usage, whole_spec};
 use crate::catalog::{API_SERVER_SERVICE, SERVICE};
+use crate::sources;
 
 /// A controller of the super cluster may have been writing endpoints while they were deleted.
 const SECOND_LOOK: Duration = Duration::from_secs(2);
@@ -87,6 +88,10 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
         return reservation::expire(&pair).await;
     };
     let service = original.value();
+    // An image has the address of its source.
+    if sources::provenance(&service).is_some() {
+        return pair.withdraw().await.map(|()| Next::Rest);
+    }
     if is_only_a_name(&service) {
         return alias::reconcile(&pair, &original, &service).await;
     }

@@ -14,7 +14,9 @@ use syncer_translate::json::Json;
 use syncer_translate::policy::survey::Survey;
 use tokio::sync::Notify;
 
-use crate::catalog::{ADDRESS, ENDPOINT_SLICE, NAMESPACE, NETWORK_POLICY, NODE, OTHER_POD, POD, USES_NODE_DNS};
+use crate::catalog::{
+    ADDRESS, ENDPOINT_SLICE, NAMESPACE, NETWORK_POLICY, NODE, NOT_COPIES, OTHER_POD, POD, USES_NODE_DNS,
+};
 
 /// Kubernetes has them from 1.33, so they are asked for and not watched.
 pub const SERVICE_CIDRS: Resource = Resource::new("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
@@ -38,7 +40,7 @@ pub(crate) fn handler() -> Handler {
             Interest::InSuperCluster(POD, on_pod),
             Interest::InSuperCluster(OTHER_POD, on_pod),
         ],
-        ..Handler::watched(OTHER_POD, "labelSelector=%21tenancy.x-k8s.io/vcname")
+        ..Handler::watched(OTHER_POD, NOT_COPIES)
     }
 }
 

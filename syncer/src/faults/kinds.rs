@@ -1,8 +1,8 @@
 //! Kinds come and go while the syncer runs.
 
 use serde_json::json;
-use syncer_cache::Kind;
 use syncer_cache::api::Deletion;
+use syncer_cache::{Definition, Kind};
 use syncer_engine::{Context, Handler, Next, Outcome, Pair};
 use syncer_translate::Key;
 use syncer_translate::json::Json;
@@ -27,7 +27,7 @@ async fn a_kind_is_synced_from_when_it_is_registered_and_served_until_it_is_remo
         tenant.create("widgets", widget("first"));
     }
     let (registry, kind) =
-        (&syncer.engine.platform.registry, Kind::named("example.com/v1", "Widget", "widgets").unwrap());
+        (&syncer.engine.platform.registry, Kind::named("example.com/v1", "Widget", "widgets", Definition::of).unwrap());
     registry.add(Handler::down(kind, |tenant, kind, key| Box::pin(copy_spec(tenant, kind, key))));
     pass(2).await;
     assert_eq!(rig.copy(&tenant, "widgets", "first").unwrap()["spec"]["size"], 1);

@@ -12,11 +12,13 @@ use syncer_cache::api::{ApiError, Deletion};
 use syncer_cache::clock::micro_time;
 use syncer_cache::{Entry, Part};
 use syncer_engine::{Engine, ownership};
+use syncer_kinds::grants;
 use syncer_translate::json::{Json, fingerprint};
 use tokio::time::{sleep, timeout};
-use vc_tenancy::{VirtualCluster, keys, syncer_lease};
+use vc_tenancy::{TenantGrant, VirtualCluster, keys, syncer_lease};
 
 use super::assignment::{Member, Step, is_preferred, next_step};
+use super::grant_status::GrantStatus;
 use super::membership::Membership;
 use super::reports::Reports;
 use super::watched::{TENANT_LEASE, VIRTUAL_CLUSTER, lease_key};
@@ -35,6 +37,7 @@ pub struct Fleet {
     /// For each tenant, a fingerprint of all that was last acted on.
     settled: HashMap<String, u64>,
     reports: Reports,
+    grant_status: GrantStatus,
 }
 
 /// A tenant as the caches have it.
@@ -56,8 +59,8 @@ struct Plan {
 
 impl Fleet {
     pub fn new(engine: Arc<Engine>) -> Self {
-        let (sessions, claimed_as, settled, reports) = Default::default();
-        Self { engine, sessions, claimed_as, settled, reports }
+        let (sessions, claimed_as, settled, reports, grant_status) = Default::default();
+        Self { engine, sessions, claimed_as, settled, reports, grant_status }
     }
 
     pub async fn run(&mut self, membership: &Membership, means: Arc<Means>) -> Infallible {
@@ -82,8 +85,9 @@ impl Fleet {
         let found = self.find();
         let (me, members) = (membership.identity.as_str(), membership.look_around().await?);
         self.settled.retain(|uid, _| found.contains_key(uid));
+        let grants = fingerprint(&Vec::from_iter(grants::all(&self.engine.platform).iter().map(TenantGrant::revision)));
         let plans: Vec<Plan> =
-            found.into_iter().filter_map(|(uid, found)| self.plan(me, &members, uid, found)).collect();
+            found.into_iter().filter_map(|(uid, found)| self.plan(me, &members, grants, uid, found)).collect();
 
         let is_current = |plan: &Plan, session: &Session| {
             plan.step == Step::Serve
@@ -104,6 +108,7 @@ impl Fleet {
             }
         }
         self.reports.write(&self.engine, me, &self.sessions).await;
+        self.grant_status.write(&self.engine.platform, |grant| is_preferred(me, &members, grant)).await;
         Ok(())
     }
 
@@ -123,15 +128,15 @@ impl Fleet {
         found
     }
 
-    /// `None` if nothing has changed, which is told without parsing anything.
-    fn plan(&self, me: &str, members: &[Member], uid: String, found: Found) -> Option<Plan> {
+    /// `None` if nothing has changed, which is told without parsing anything. `grants` is a fingerprint of them all.
+    fn plan(&self, me: &str, members: &[Member], grants: u64, uid: String, found: Found) -> Option<Plan> {
         let platform = &self.engine.platform;
         let root = ownership::root_namespace_of(&platform.super_cluster, &uid);
         let credentials =
             root.map(|root| platform.super_cluster.in_namespace(KUBECONFIG, root.name())).unwrap_or_default();
         let versions =
             [&found.cluster, &found.lease, &credentials.first().cloned()].map(|it| it.as_ref().map(|it| it.version));
-        let fingerprint = fingerprint(&(versions, members));
+        let fingerprint = fingerprint(&(versions, members, grants));
         if self.settled.get(&uid) == Some(&fingerprint) {
             return None;
         }

@@ -1,17 +1,19 @@
-//! Tells the manager, in each tenant's Lease, what the tenant uses, whether it needs a scheduler, and why it is not synced.
+//! Says in each tenant's Lease what the tenant uses and may use, how its grants fare, whether it needs a scheduler, and
+//! why it is not synced.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use serde_json::Value;
+use serde_json::{Value, json};
 use syncer_cache::Part;
 use syncer_cache::api::ApiError;
-use syncer_engine::Engine;
+use syncer_engine::{Context, Engine};
+use syncer_kinds::grants;
 use syncer_translate::json::Json;
-use syncer_translate::policy::quota::Usage;
+use syncer_translate::policy::quota::{Limits, Usage};
 use tokio::time::Instant;
-use vc_tenancy::keys;
+use vc_tenancy::{GrantReport, keys};
 
 use super::watched::{TENANT_LEASE, lease_key};
 use crate::tenant::{Session, is_set_up};
@@ -34,9 +36,27 @@ struct Report {
     usage: Option<(Usage, Instant)>,
     error: Option<String>,
     /// Unknown until the tenant has connected.
-    own_scheduler: Option<bool>,
+    terms: Option<Terms>,
     /// The Lease's, once it said this.
     version: u64,
+}
+
+#[derive(Clone, PartialEq)]
+struct Terms {
+    own_scheduler: bool,
+    quota: Limits,
+    grants: GrantReport,
+}
+
+impl Terms {
+    fn of(tenant: &Context) -> Self {
+        let profile = &tenant.profile;
+        Self {
+            own_scheduler: profile.policy.own_scheduler,
+            quota: profile.quota.clone(),
+            grants: grants::report(tenant),
+        }
+    }
 }
 
 impl Reports {
@@ -45,8 +65,8 @@ impl Reports {
         self.last.retain(|uid, _| sessions.contains_key(uid));
         let usage = |uid: &str| platform.tenant(uid).filter(|it| is_set_up(it)).map(|it| it.ledger().total());
         let changed = self.last.iter().filter_map(|(uid, report)| {
-            let (reported, at) = report.usage?;
-            (now - at >= USAGE_INTERVAL && usage(uid)? != reported).then_some((at, uid.clone()))
+            let (reported, at) = report.usage.as_ref()?;
+            (now - *at >= USAGE_INTERVAL && usage(uid)? != *reported).then_some((*at, uid.clone()))
         });
         let has_turn = changed.min().filter(|_| self.last_usage_change.is_none_or(|at| now - at >= USAGE_PACE));
         self.last_usage_change = has_turn.as_ref().map(|_| now).or(self.last_usage_change);
@@ -55,11 +75,12 @@ impl Reports {
         for (uid, session) in sessions {
             let Some(lease) = platform.super_cluster.cached(TENANT_LEASE, &lease_key(platform, uid)) else { continue };
             let last = self.last.get(uid);
-            let kept = last.and_then(|last| last.usage).filter(|_| has_turn.as_ref().is_none_or(|(_, it)| it != uid));
+            let kept =
+                last.and_then(|last| last.usage.clone()).filter(|_| has_turn.as_ref().is_none_or(|(_, it)| it != uid));
             let report = Report {
                 usage: kept.or_else(|| Some((usage(uid)?, now))),
                 error: session.error(),
-                own_scheduler: platform.tenant(uid).map(|tenant| tenant.profile.policy.own_scheduler),
+                terms: platform.tenant(uid).map(|tenant| Terms::of(&tenant)),
                 version: lease.version,
             };
             if last != Some(&report) {
@@ -81,10 +102,12 @@ async fn annotate(engine: &Engine, me: &str, lease: Value, mut report: Report) -
     let mut object = lease.clone();
     let mut annotations = object.at("metadata").unset("annotations");
     annotations.set(keys::SYNC_ERROR, report.error.clone());
-    if let Some(own_scheduler) = report.own_scheduler {
+    if let Some(Terms { own_scheduler, quota, grants }) = &report.terms {
         annotations.set(keys::OWN_SCHEDULER, own_scheduler.then_some("true"));
+        annotations.set(keys::QUOTA, quota.amounts().to_string());
+        annotations.set(keys::GRANTS, (!grants.grants.is_empty()).then(|| json!(grants).to_string()));
     }
-    if let Some((usage, _)) = report.usage {
+    if let Some((usage, _)) = &report.usage {
         annotations.set(keys::USAGE, usage.amounts().to_string());
     }
     object.at("metadata").set_or_omit("annotations", annotations);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use syncer_cache::api::Resource;
 use syncer_cache::{Definition, Kind};
 use syncer_engine::{Handler, Interest, Platform};
+use syncer_kinds::grants::TENANT_GRANT;
 use syncer_translate::Key;
 use syncer_translate::json::Json;
 use tokio::sync::Notify;
@@ -28,12 +29,13 @@ pub fn news(platform: &Platform) -> Arc<Notify> {
 }
 
 pub fn handlers() -> [Handler; 3] {
-    let watched = |kind, filter| Handler {
-        interests: vec![Interest::InSuperCluster(kind, |platform, _| news(platform).notify_one())],
-        ..Handler::watched(kind, filter)
-    };
+    let as_news = |kind| Interest::InSuperCluster(kind, |platform, _| news(platform).notify_one());
+    let watched = |kind, filter| Handler { interests: vec![as_news(kind)], ..Handler::watched(kind, filter) };
     [
-        watched(VIRTUAL_CLUSTER, ""),
+        Handler {
+            interests: [VIRTUAL_CLUSTER, TENANT_GRANT].map(as_news).into(),
+            ..Handler::watched(VIRTUAL_CLUSTER, "")
+        },
         watched(KUBECONFIG, "fieldSelector=metadata.name%3Dadmin-kubeconfig"),
         Handler { is_in_own_namespace: true, ..watched(TENANT_LEASE, "labelSelector=tenancy.x-k8s.io/tenant") },
     ]

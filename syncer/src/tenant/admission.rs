@@ -6,13 +6,12 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::StatusCode;
-use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
 use serde_json::{Value, json};
 use syncer_cache::api::{ApiError, counting_writes};
 use syncer_engine::{Context, Handler, Problem};
 use syncer_kinds::catalog::{API_SERVER_SERVICE, SERVICE, VOLUME};
-use syncer_kinds::{endpoints, pod, service};
+use syncer_kinds::{endpoints, grants, pod, service, sources};
 use syncer_translate::json::{Json, fingerprint};
 use syncer_translate::{Key, Refusal, refuse};
 use vc_daemon::Backoff;
@@ -20,6 +19,7 @@ use vc_tenancy::names::is_dns_label;
 
 use super::failure::Failure;
 use super::identity::Endpoint;
+use super::review;
 
 /// A dry run of a Service with this name gets a label of this name, which shows that the webhook is being called.
 pub const PROBE: &str = "vc-syncer-probe";
@@ -28,26 +28,25 @@ const MAX_REVIEW: usize = 7 << 20;
 /// These are kept in memory while the super cluster is asked.
 const MAX_SERVICE_REVIEW: usize = 2 << 20;
 const MAX_WARNINGS: usize = 10;
-const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// A namespace that is deleted and made again takes some seconds to be back in the super cluster.
 const PATIENCE: Duration = Duration::from_secs(25);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(30), Duration::from_millis(500));
 
 pub async fn answer(tenant: &Context, body: Incoming) -> Result<Value, Failure> {
-    let unreadable =
-        |cause: &dyn std::fmt::Display| Failure(StatusCode::BAD_REQUEST, format!("the review can't be read: {cause}"));
     let endpoint = tenant.state::<Endpoint>();
     let _turn = endpoint.room_for_review(body.size_hint().exact()).await;
-    let body = tokio::time::timeout(READ_TIMEOUT, Limited::new(body, MAX_REVIEW).collect()).await;
-    let body = body.map_err(|error| unreadable(&error))?.map_err(|error| unreadable(&error))?.to_bytes();
-    let mut request = serde_json::from_slice::<Value>(&body).map_err(|error| unreadable(&error))?.unset("request");
-    let size = body.len();
-    drop(body);
+    let (mut review, size) = review::read(body, MAX_REVIEW).await?;
+    let mut request = review.unset("request");
     let mut object = request.unset("object");
     object.at("metadata").unset("managedFields");
 
     let handler = tenant.platform.registry.going_down(request["kind"]["group"].text(), request["kind"]["kind"].text());
+    let is_granted = grants::reviewed_kinds(tenant)
+        .iter()
+        .any(|it| it.kind == request["kind"]["kind"] && it.group() == request["kind"]["group"]);
     let verdict = match &handler {
+        Some(handler) if handler.kind.is_custom => grants::admit(tenant, &request, &object).await,
+        None if is_granted => grants::admit(tenant, &request, &object).await,
         Some(handler) if handler.kind != SERVICE => check(tenant, handler, &request, &object).map(|()| None),
         Some(_) if size > MAX_SERVICE_REVIEW => Err(Problem::Refused("the Service is too large".into())),
         Some(handler) => admit_service(tenant, handler, &request, &object).await,
@@ -131,6 +130,10 @@ async fn admit_service(
 ) -> Result<Option<Value>, Problem> {
     let mut service = object.clone();
     service.at("metadata").set("namespace", request["namespace"].clone());
+    // An image has the address of its source.
+    if sources::provenance(&service).is_some() {
+        return Ok(None);
+    }
     if request["dryRun"] == true {
         check(tenant, handler, request, &service)?;
         service.at("metadata").at("labels").set(PROBE, "true");

@@ -15,7 +15,7 @@ use tokio_rustls::StartHandshake;
 
 use super::failure::Failure;
 use super::identity::{Identity, Trust};
-use super::{admission, resource_metrics};
+use super::{admission, conversion, resource_metrics};
 
 pub const MAX_HELLO: usize = 16 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(8);
@@ -65,6 +65,8 @@ async fn answer(
 ) -> Response<String> {
     let result = if identity.is_webhook_path(&tenant.profile.uid, request.uri().path()) {
         admission::answer(tenant, request.into_body()).await
+    } else if let Some(crd) = identity.converted_at(&tenant.profile.uid, request.uri().path()).map(str::to_owned) {
+        conversion::answer(tenant, &crd, request.into_body()).await
     } else if is_front_proxy {
         resource_metrics::answer(tenant, request.method(), request.uri()).await
     } else {

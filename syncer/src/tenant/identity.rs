@@ -87,6 +87,24 @@ impl Identity {
         Ok(builder.with_no_client_auth().with_cert_resolver(certificate).into())
     }
 
+    /// How a tenant's apiserver calls the syncer at this path.
+    pub fn client(&self, vc_uid: &str, path: &str) -> Value {
+        let service = json!({"namespace": "kube-system", "name": service_name(vc_uid), "path": path, "port": 443});
+        json!({"caBundle": BASE64_STANDARD.encode(&self.authority), "service": service})
+    }
+
+    /// Its path shows that the CRD was once granted. Stored objects still need converting after a revocation.
+    pub fn conversion_client(&self, vc_uid: &str, crd: &str) -> Value {
+        let tag = hmac::sign(&self.path_key, format!("{vc_uid}/{crd}").as_bytes());
+        self.client(vc_uid, &format!("/convert/{crd}/{}", hex::encode(tag)))
+    }
+
+    /// The CRD that such a path is for.
+    pub fn converted_at<'a>(&self, vc_uid: &str, path: &'a str) -> Option<&'a str> {
+        let (crd, tag) = path.strip_prefix("/convert/")?.split_once('/')?;
+        hmac::verify(&self.path_key, format!("{vc_uid}/{crd}").as_bytes(), &hex::decode(tag).ok()?).ok().map(|()| crd)
+    }
+
     /// The path is the tenant's password: an apiserver has no other credential for webhooks unless it is configured to.
     pub fn webhook_path(&self, vc_uid: &str) -> String {
         format!("/admit/{}", hex::encode(hmac::sign(&self.path_key, vc_uid.as_bytes())))
@@ -118,8 +136,9 @@ fn new_secret(key: &Key) -> anyhow::Result<Value> {
 pub struct Endpoint {
     trust: Mutex<Option<Arc<Trust>>>,
     connections: Arc<Semaphore>,
-    /// These two bound the memory that one tenant's requests can take.
+    /// These three bound the memory that one tenant's requests can take.
     reviews: Semaphore,
+    conversions: Semaphore,
     pub(super) scrapes: Semaphore,
 }
 
@@ -135,6 +154,7 @@ impl Default for Endpoint {
             trust: Mutex::default(),
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             reviews: Semaphore::new(REVIEW_ROOM as usize),
+            conversions: Semaphore::new(REVIEW_ROOM as usize),
             scrapes: Semaphore::new(MAX_SCRAPES),
         }
     }
@@ -167,13 +187,21 @@ impl Endpoint {
 
     /// Waits until there is room for a review of this size. `None` is for one that does not say.
     pub async fn room_for_review(&self, bytes: Option<u64>) -> Option<SemaphorePermit<'_>> {
-        let kib = bytes.and_then(|bytes| u32::try_from(bytes >> 10).ok()).unwrap_or(REVIEW_ROOM);
-        self.reviews.acquire_many(kib.clamp(SMALLEST_REVIEW, REVIEW_ROOM)).await.ok()
+        self.reviews.acquire_many(share_of_room(bytes)).await.ok()
+    }
+
+    /// Apart from the others, so that a slow webhook of the super cluster holds up no Service.
+    pub async fn room_for_conversion(&self, bytes: Option<u64>) -> Option<SemaphorePermit<'_>> {
+        self.conversions.acquire_many(share_of_room(bytes)).await.ok()
     }
 
     pub fn admit_connection(&self) -> Option<(Arc<Trust>, OwnedSemaphorePermit)> {
         Some((lock(&self.trust).clone()?, self.connections.clone().try_acquire_owned().ok()?))
     }
+}
+
+fn share_of_room(bytes: Option<u64>) -> u32 {
+    bytes.and_then(|bytes| u32::try_from(bytes >> 10).ok()).unwrap_or(REVIEW_ROOM).clamp(SMALLEST_REVIEW, REVIEW_ROOM)
 }
 
 impl Trust {

@@ -9,10 +9,10 @@ use futures::FutureExt;
 use kube::ResourceExt;
 use serde_json::json;
 use syncer_cache::api::Fence;
-use syncer_cache::{Side, WatchError, lock};
+use syncer_cache::{Side, Watch, WatchError, lock};
 use syncer_engine::{Context, Engine};
 use syncer_kinds::catalog::NAMESPACE;
-use syncer_kinds::event;
+use syncer_kinds::{event, grants};
 use syncer_translate::Profile;
 use syncer_translate::json::fingerprint;
 use tokio::sync::{Notify, Semaphore};
@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use vc_daemon::Backoff;
-use vc_tenancy::VirtualCluster;
+use vc_tenancy::{TenantGrant, VirtualCluster};
 
 use super::identity::Identity;
 use super::{kubeconfig, setup};
@@ -101,7 +101,11 @@ impl Session {
 
     fn inputs(engine: &Engine, cluster: &VirtualCluster) -> u64 {
         let status = cluster.status.as_ref().map(|it| (&it.api_server, &it.kube_system_uid, it.restore_count));
-        fingerprint(&json!([cluster.spec, status, kubeconfig::digest(&engine.platform, cluster)]))
+        let (namespace, name, all) =
+            (cluster.namespace().unwrap_or_default(), cluster.name_any(), grants::all(&engine.platform));
+        let grants: Vec<_> =
+            all.iter().filter(|grant| grant.matches(&namespace, &name)).map(TenantGrant::revision).collect();
+        fingerprint(&json!([cluster.spec, status, kubeconfig::digest(&engine.platform, cluster), grants]))
     }
 }
 
@@ -140,10 +144,24 @@ async fn serve(means: &Means, cluster: &VirtualCluster, health: &Health) -> anyh
     }
     tracing::info!(tenant = %tenant.profile, is_new, "connected");
     let tenant = &*tenant;
-    let follow = |watch| async move { tenant.cluster.follow(&watch, || confirm(tenant)).await };
     tokio::select! {
-        ended = means.engine.follow_kinds(&tenant.cluster, follow) => Err(ended.into()),
+        ended = means.engine.follow_kinds(Some(tenant), |watch| follow(tenant, watch)) => Err(ended.into()),
         ended = keep_set_up(means, tenant, cluster, health) => ended,
+    }
+}
+
+/// A tenant can break a granted kind, by its CRD. That must not cost it the others.
+async fn follow(tenant: &Context, watch: Watch) -> WatchError {
+    let is_granted = tenant.platform.registry.get(watch.kind).is_some_and(|handler| handler.is_granted.is_some());
+    let mut backoff = RETRY;
+    loop {
+        match tenant.cluster.follow(&watch, || confirm(tenant)).await {
+            error @ WatchError::Api { .. } if is_granted => {
+                tracing::debug!(tenant = %tenant.profile, %error, "will try again")
+            }
+            error => return error,
+        }
+        backoff.wait().await;
     }
 }
 
@@ -151,7 +169,7 @@ async fn serve(means: &Means, cluster: &VirtualCluster, health: &Health) -> anyh
 async fn connect(means: &Means, cluster: &VirtualCluster) -> anyhow::Result<Arc<Context>> {
     let (engine, platform) = (&means.engine, &means.engine.platform);
     let config = kubeconfig::load(platform, cluster).await?;
-    let profile = Profile::new(cluster, &platform.settings, &config.cluster_url)?;
+    let profile = Profile::new(cluster, &platform.settings, &grants::all(platform), &config.cluster_url)?;
     let origin = |it: &Profile| (it.kube_system_uid.clone(), it.restore_count);
     if platform.tenant(&profile.uid).is_some_and(|held| origin(&held.profile) != origin(&profile)) {
         engine.release(&profile.uid);
@@ -178,8 +196,9 @@ async fn keep_set_up(
     cluster: &VirtualCluster,
     health: &Health,
 ) -> anyhow::Result<Infallible> {
-    let mut backoff = RETRY;
+    let (mut backoff, mut kinds_changes) = (RETRY, tenant.kinds_changes());
     loop {
+        let reviewed = grants::reviewed_kinds(tenant);
         let was_set_up = setup::is_set_up(tenant);
         match setup::ensure(tenant, &means.identity).boxed().await {
             Ok(()) => {
@@ -187,7 +206,8 @@ async fn keep_set_up(
                     means.news.notify_one();
                 }
                 backoff.reset();
-                sleep(tenant.platform.settings.scan_interval()).await;
+                let webhook_is_outdated = kinds_changes.wait_for(|()| grants::reviewed_kinds(tenant) != reviewed);
+                drop(timeout(tenant.platform.settings.scan_interval(), webhook_is_outdated).await);
             }
             Err(error) => {
                 health.fail(cluster, &error);

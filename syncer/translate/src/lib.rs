@@ -1,6 +1,9 @@
 //! What a tenant may do, and what its objects become in the super cluster. Everything here is pure.
 
 pub mod containers;
+pub mod custom;
+pub mod devices;
+pub mod grants;
 pub mod hosts;
 pub mod json;
 mod key;
@@ -13,6 +16,7 @@ pub mod policy;
 mod profile;
 mod refusal;
 pub mod reserved;
+pub mod route;
 pub mod settings;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

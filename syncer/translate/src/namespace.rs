@@ -1,7 +1,7 @@
 //! A namespace's copy, with the marks that prove whose it is and its Pod Security labels.
 
 use serde_json::{Value, json};
-use vc_tenancy::{Owner, Purpose, keys};
+use vc_tenancy::{Owner, Purpose, SharedKind, keys};
 
 use crate::json::Json;
 use crate::metadata::escaped_label;
@@ -29,6 +29,10 @@ pub fn translate(profile: &Profile, target: &Key, namespace: &Value) -> Value {
     };
     metadata.set("annotations", json!(owner.annotations()));
     metadata.at("annotations").set(keys::UNISOLATED, (!profile.policy.network.isolated).then_some("true"));
+    if original["name"] == "kube-system" {
+        let services: Vec<String> = profile.grants.shared(SharedKind::Service).map(|it| it.from.to_string()).collect();
+        metadata.at("annotations").set(keys::SHARED_SERVICES, (!services.is_empty()).then(|| services.join(",")));
+    }
     json!({"metadata": metadata})
 }
 

@@ -1,5 +1,6 @@
 //! What the operator allows a tenant. The webhook and the handlers both ask it.
 
+mod amounts;
 pub mod pod;
 mod pod_security;
 pub mod quantity;

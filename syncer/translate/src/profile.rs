@@ -5,9 +5,10 @@ use std::fmt;
 use anyhow::Context;
 use http::Uri;
 use serde_json::{Value, json};
-use vc_tenancy::{VirtualCluster, keys, names};
+use vc_tenancy::{TenantGrant, VirtualCluster, keys, names};
 
 use crate::Key;
+use crate::grants::Grants;
 use crate::json::{Json, fingerprint};
 use crate::metadata::{Filter, disown_argo_cd, fit_annotations};
 use crate::policy::Policy;
@@ -24,6 +25,7 @@ pub struct Profile {
     pub weight: u32,
     pub quota: Limits,
     pub policy: Policy,
+    pub grants: Grants,
     pub filter: Filter,
     pub api_server: ApiServer,
     pub kube_system_uid: Option<String>,
@@ -42,15 +44,22 @@ pub struct ApiServer {
 }
 
 impl Profile {
-    pub fn new(tenant: &VirtualCluster, settings: &Settings, server: &Uri) -> anyhow::Result<Self> {
+    pub fn new(
+        tenant: &VirtualCluster,
+        settings: &Settings,
+        grants: &[TenantGrant],
+        server: &Uri,
+    ) -> anyhow::Result<Self> {
         let (metadata, spec) = (tenant.metadata.clone(), &tenant.spec);
         let (namespace, name) = (metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default());
         let status = tenant.status.clone().unwrap_or_default();
-        let policy = settings.policy_for(&namespace, &name)?;
+        let grants = Grants::of(grants, settings, &namespace, &name);
+        let policy = settings.patched_policy(&namespace, &name, &grants.report.policy)?;
+        let imported_at = status.api_server.is_none().then(|| server.to_string());
         let own_quota: Option<Limits> = serde_json::from_value(json!(spec.quota)).context("spec.quota is not valid")?;
         let inputs = (&status.cluster_namespace, &status.api_server, &status.kube_system_uid, status.restore_count);
         Ok(Self {
-            fingerprint: fingerprint(&json!([spec, inputs, status.api_server.is_none().then(|| server.to_string())])),
+            fingerprint: fingerprint(&json!([spec, inputs, imported_at, grants.report])),
             uid: metadata.uid.unwrap_or_default(),
             namespace,
             name,
@@ -58,9 +67,10 @@ impl Profile {
             domain: spec.domain().to_owned(),
             installs_dns: spec.installs_dns(),
             weight: spec.weight.unwrap_or(1).min(policy.max_weight),
-            quota: policy.quota.lowered_by(own_quota.unwrap_or_default()),
+            quota: policy.quota.clone().lowered_by(own_quota.unwrap_or_default()),
             filter: Filter::new(&policy.metadata, &spec.opaque_meta_prefixes, &spec.transparent_meta_prefixes),
             policy,
+            grants,
             api_server: match status.api_server {
                 Some(address) => ApiServer { host: address.cluster_ip, port: 443, is_service: true },
                 None => ApiServer {

@@ -61,9 +61,14 @@ impl Settings {
         Duration::from_secs(self.scan_seconds.get())
     }
 
+    /// Without grants.
     pub fn policy_for(&self, namespace: &str, name: &str) -> anyhow::Result<Policy> {
+        self.patched_policy(namespace, name, &[])
+    }
+
+    pub fn patched_policy(&self, namespace: &str, name: &str, patches: &[Value]) -> anyhow::Result<Policy> {
         let mut merged = self.policy.clone();
-        if let Some(changes) = self.tenants.get(&format!("{namespace}/{name}")) {
+        for changes in self.tenants.get(&format!("{namespace}/{name}")).into_iter().chain(patches) {
             json_patch::merge(&mut merged, changes);
         }
         let mut policy: Policy = serde_json::from_value(merged)?;

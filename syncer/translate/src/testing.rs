@@ -4,6 +4,7 @@
 
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
+use vc_tenancy::TenantGrant;
 
 use crate::Profile;
 use crate::json::Json;
@@ -37,12 +38,26 @@ pub fn profile(policy: Value) -> Profile {
 
 /// The tenant with this name, whose UID is `NAME-uid`.
 pub fn profile_of(name: &str, cluster_key: &str, policy: Value) -> Profile {
+    profile_with(name, cluster_key, policy, &[])
+}
+
+/// A grant to all tenants, with these fields in its spec.
+pub fn grant(name: &str, mut spec: Value) -> TenantGrant {
+    spec.set("tenants", spec.get("tenants").cloned().unwrap_or(json!(["*/*"])));
+    serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap()
+}
+
+/// [`profile`] with this merge patch and a [`grant`].
+pub fn granted(policy: Value, spec: Value) -> Profile {
+    profile_with("red", "key", policy, &[grant("grant", spec)])
+}
+
+fn profile_with(name: &str, cluster_key: &str, policy: Value, grants: &[TenantGrant]) -> Profile {
     let cluster = json!({
         "metadata": {"namespace": "default", "name": name, "uid": format!("{name}-uid")},
         "spec": {"clusterVersionName": "default", "opaqueMetaPrefixes": ["secret."], "transparentMetaPrefixes": ["up."]},
         "status": {"clusterNamespace": cluster_key, "apiServer": {"service": "api", "clusterIP": "10.96.0.7"}},
     });
-    let settings = settings(json!({"policy": policy}));
-    Profile::new(&serde_json::from_value(cluster).unwrap(), &settings, &"https://10.96.0.7:6443".parse().unwrap())
-        .unwrap()
+    let (settings, server) = (settings(json!({"policy": policy})), "https://10.96.0.7:6443".parse().unwrap());
+    Profile::new(&serde_json::from_value(cluster).unwrap(), &settings, grants, &server).unwrap()
 }

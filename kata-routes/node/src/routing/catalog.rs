@@ -35,6 +35,8 @@ pub struct Catalog {
     slices_of: HashMap<Key, Vec<Key>>,
     namespaces: HashMap<Arc<str>, Tenancy>,
     tenants: HashMap<Key, Tenant>,
+    /// The super cluster's Services that a tenant gets too, by the namespace that says so.
+    shares: HashMap<Arc<str>, (Scope, Vec<Key>)>,
     ranges: Vec<IpNet>,
     zone: Option<String>,
     views: HashMap<Scope, View>,
@@ -79,6 +81,17 @@ impl Catalog {
         services.iter().for_each(|service| self.refresh(service));
     }
 
+    /// Takes in what a namespace of a tenant says is shared with it.
+    pub fn set_shared(&mut self, namespace: Arc<str>, services: Vec<Key>) {
+        let scope = self.scope_of(&namespace).filter(|scope| *scope != Scope::Super && !services.is_empty());
+        let before = self.shares.remove(&namespace);
+        self.shares.extend(scope.map(|scope| (namespace.clone(), (scope, services))));
+        let after = self.shares.get(&namespace).cloned();
+        for (scope, services) in before.iter().chain(&after).filter(|_| before != after) {
+            services.iter().for_each(|service| self.refresh_in(scope, service));
+        }
+    }
+
     pub fn set_tenant(&mut self, key: Key, tenant: Option<Tenant>) {
         let after = tenant.as_ref().and_then(|tenant| tenant.api_server.clone());
         let before = match tenant {
@@ -106,8 +119,8 @@ impl Catalog {
             let mut view = View::new();
             view.set(None, built_in(&self.ranges));
             let namespaces = self.namespaces.keys().filter(|name| self.scope_of(name).as_ref() == Some(scope));
-            for service in namespaces.flat_map(|name| self.services_in(name)) {
-                view.set(Some(service.clone()), self.routes(service));
+            for service in namespaces.flat_map(|name| self.services_in(name)).chain(self.shared_with(scope)) {
+                view.set(Some(service.clone()), self.routes(scope, service));
             }
             view
         });
@@ -152,8 +165,7 @@ impl Catalog {
 
     /// The Services that guests of this scope get.
     pub fn offered(&self, scope: &Scope) -> impl Iterator<Item = (&Key, &Service)> {
-        let in_scope = |key: &Key| self.scope_of(&key.namespace).as_ref() == Some(scope) && self.is_offered(key);
-        self.services.iter().filter(move |(key, _)| in_scope(key))
+        self.services.iter().filter(move |(key, _)| self.gets(scope, key))
     }
 
     pub fn service(&self, key: &Key) -> Option<&Service> {
@@ -167,6 +179,18 @@ impl Catalog {
 
     fn tenant(&self, scope: &Scope) -> Option<(&Key, &Tenant)> {
         self.tenants.iter().find(|(_, tenant)| matches!(scope, Scope::Tenant(uid) if *uid == tenant.uid))
+    }
+
+    fn shared_with(&self, scope: &Scope) -> impl Iterator<Item = &Key> {
+        self.shares.values().filter(move |(own, _)| own == scope).flat_map(|(_, services)| services)
+    }
+
+    fn gets(&self, scope: &Scope, service: &Key) -> bool {
+        match self.scope_of(&service.namespace) {
+            Some(owner) if owner == *scope => self.is_offered(service),
+            Some(Scope::Super) => self.shared_with(scope).any(|shared| shared == service),
+            _ => false,
+        }
     }
 
     /// Of a root namespace, the tenant gets only its apiserver.
@@ -185,21 +209,28 @@ impl Catalog {
         from.take_while(move |key| *key.namespace == *namespace)
     }
 
-    fn routes(&self, key: &Key) -> Vec<(Rank, Route)> {
-        let Some(service) = self.services.get(key).filter(|_| self.is_offered(key)) else { return Vec::new() };
+    fn routes(&self, scope: &Scope, key: &Key) -> Vec<(Rank, Route)> {
+        let Some(service) = self.services.get(key).filter(|_| self.gets(scope, key)) else { return Vec::new() };
         let slices = self.slices_of.get(key).into_iter().flatten().filter_map(|slice| self.slices.get(slice));
         compile(key, service, &slices.collect::<Vec<_>>(), self.zone.as_deref())
     }
 
     fn refresh(&mut self, service: &Key) {
-        let Some(scope) = self.scope_of(&service.namespace).filter(|scope| self.views.contains_key(scope)) else {
+        let sharers =
+            self.shares.values().filter(|(_, services)| services.contains(service)).map(|(scope, _)| scope.clone());
+        let scopes: Vec<Scope> = self.scope_of(&service.namespace).into_iter().chain(sharers).collect();
+        scopes.iter().for_each(|scope| self.refresh_in(scope, service));
+    }
+
+    fn refresh_in(&mut self, scope: &Scope, service: &Key) {
+        if !self.views.contains_key(scope) {
             return;
-        };
-        self.place(&scope, service);
+        }
+        self.place(scope, service);
         // The change may have made room.
         loop {
-            let Some(waiting) = self.left_out(&scope).find(|key| *key != service).cloned() else { break };
-            if !self.place(&scope, &waiting) {
+            let Some(waiting) = self.left_out(scope).find(|key| *key != service).cloned() else { break };
+            if !self.place(scope, &waiting) {
                 break;
             }
         }
@@ -207,7 +238,7 @@ impl Catalog {
 
     /// Returns whether the view has room for the Service.
     fn place(&mut self, scope: &Scope, service: &Key) -> bool {
-        let routes = self.routes(service);
+        let routes = self.routes(scope, service);
         self.views.get_mut(scope).is_some_and(|view| {
             view.set(Some(service.clone()), routes);
             !view.left_out().contains(service)
@@ -277,6 +308,28 @@ mod tests {
             }
             _ => catalog.set_zone(exists.then(|| variant.to_string())),
         }
+    }
+
+    #[test]
+    fn a_tenant_gets_a_service_of_the_super_cluster_while_it_is_shared() {
+        let (mut catalog, [_, own, neighbour]) = (Catalog::default(), scopes());
+        // The namespaces 0 and 1 are tenants', 2 is the super cluster's, and each has the Service 0.
+        for namespace in 0..3 {
+            apply(&mut catalog, (2, [namespace, namespace, 1], true));
+            apply(&mut catalog, (0, [namespace, 0, namespace], true));
+        }
+        let gets = |catalog: &mut Catalog, scope: &Scope, namespace: u8| {
+            catalog.view(scope).table().get(Route::other_ports([10, 96, namespace, 0].into()).destination).is_some()
+        };
+        assert!(!gets(&mut catalog, &own, 2));
+        catalog.set_shared("0".into(), vec![Key::new("2", "0"), Key::new("1", "0")]);
+        assert!(gets(&mut catalog, &own, 2) && !gets(&mut catalog, &own, 1) && !gets(&mut catalog, &neighbour, 2));
+        apply(&mut catalog, (0, [2, 0, 2], false));
+        assert!(!gets(&mut catalog, &own, 2));
+        apply(&mut catalog, (0, [2, 0, 2], true));
+        assert!(gets(&mut catalog, &own, 2));
+        catalog.set_shared("0".into(), Vec::new());
+        assert!(!gets(&mut catalog, &own, 2));
     }
 
     #[test]

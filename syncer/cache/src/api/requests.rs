@@ -80,8 +80,14 @@ impl Api {
 
     /// Creates or updates in one request, by server-side apply.
     pub async fn apply(&self, resource: &Resource, object: &Value) -> Result<(), ApiError> {
-        let path = format!("{}?force=true&fieldManager=vc-syncer", resource.path(&Key::of(object)));
-        self.write(resource, Method::PATCH, &path, object).await.map(drop)
+        self.write(resource, Method::PATCH, &apply_path(resource, object), object).await.map(drop)
+    }
+
+    /// Fails as [`Self::apply`] would, and stores nothing.
+    pub async fn try_apply(&self, resource: &Resource, object: &Value) -> Result<(), ApiError> {
+        self.write(resource, Method::PATCH, &format!("{}&dryRun=All", apply_path(resource, object)), object)
+            .await
+            .map(drop)
     }
 
     /// Deletes the object with this UID, and no successor of the same name. Its absence is no error.
@@ -104,6 +110,7 @@ impl Api {
     ) -> Result<Bytes, ApiError> {
         let (verb, content_type) = match method {
             Method::POST => ("create", JSON),
+            Method::PATCH if body.is_array() => ("patch", "application/json-patch+json"),
             Method::PATCH => ("patch", "application/apply-patch+yaml"),
             Method::DELETE => ("delete", JSON),
             _ => ("update", JSON),
@@ -148,6 +155,10 @@ impl Api {
             Err(ApiError::from_status(status.as_u16(), &read_whole(response.into_body()).await?))
         }
     }
+}
+
+pub(crate) fn apply_path(resource: &Resource, object: &Value) -> String {
+    format!("{}?force=true&fieldManager=vc-syncer", resource.path(&Key::of(object)))
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -68,9 +68,20 @@ impl Api {
         &self,
         resource: &Resource,
         (namespace, filter): (&str, &str),
+        take: impl FnMut(Fields<'_>) -> Result<(), ApiError>,
+    ) -> Result<u64, ApiError> {
+        self.list_at(resource, &resource.collection(namespace), filter, take).await
+    }
+
+    /// The same at any path. It is counted under `resource`.
+    pub async fn list_at(
+        &self,
+        resource: &Resource,
+        path: &str,
+        filter: &str,
         mut take: impl FnMut(Fields<'_>) -> Result<(), ApiError>,
     ) -> Result<u64, ApiError> {
-        let (path, mut limit, mut next) = (resource.collection(namespace), PAGE_SIZE, String::new());
+        let (mut limit, mut next) = (PAGE_SIZE, String::new());
         loop {
             let body = match self.page(resource, &format!("{path}?{filter}&limit={limit}&continue={next}")).await {
                 Err(ApiError::TooLarge) if limit > 1 => {

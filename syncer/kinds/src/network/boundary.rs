@@ -5,16 +5,19 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 use syncer_cache::api::Deletion;
-use syncer_cache::{Change, Entry, Part, Side, lock};
+use syncer_cache::{Change, Entry, Kind, Part, Side, lock};
 use syncer_engine::{Context, Interest, Problem};
 use syncer_translate::json::Json;
-use syncer_translate::network::openings::{self, Listener, Plan};
+use syncer_translate::network::openings::{self, Listener, Opening, Plan};
 use syncer_translate::network::peers::Bounds;
 use syncer_translate::network::{boundary, rules};
-use syncer_translate::{Key, refuse};
+use syncer_translate::{Key, refuse, route};
+use vc_tenancy::SharedKind;
 
 use super::size::{MAX_NAMESPACE_BYTES, size};
-use crate::catalog::{INGRESS, NAMESPACE, NETWORK_POLICY, POD, SERVICE, USES_NODE_DNS};
+use crate::catalog::{ADDRESS, INGRESS, NAMESPACE, NETWORK_POLICY, NODE, POD, SERVICE, USES_NODE_DNS};
+use crate::offers::{self, Role};
+use crate::sources::{self, OTHER_SERVICE, OTHER_SLICE};
 use crate::surveyor;
 
 /// The namespaces whose openings depend on what their pods call their ports.
@@ -51,8 +54,10 @@ fn on_pod(tenant: &Context, key: &Key, change: &Change) {
 }
 
 fn on_service(tenant: &Context, key: &Key, change: &Change) {
-    let ingresses = tenant.super_cluster.in_namespace(INGRESS, &tenant.profile.super_namespace(key.namespace()));
-    look_again_if(!ingresses.is_empty() || change.states().any(|service| may_be_published(service)), tenant, key);
+    let namespace = tenant.profile.super_namespace(key.namespace());
+    let has_routes =
+        route_kinds(tenant).chain([INGRESS]).any(|it| !tenant.super_cluster.in_namespace(it, &namespace).is_empty());
+    look_again_if(has_routes || change.states().any(|service| may_be_published(service)), tenant, key);
 }
 
 fn may_be_published(service: &Entry) -> bool {
@@ -72,12 +77,17 @@ pub async fn ensure_boundary(tenant: &Context, namespace: &str, super_namespace:
 
     let Plan { specs, is_complete } = plan_openings(tenant, &bounds, namespace, super_namespace);
     let mut stale = present_openings(tenant, super_namespace);
-    stale.retain(|policy| !specs.contains_key(policy.key.name()));
+    // After a start, what a grant has opened stays until its objects are known.
+    let is_known = granted_kinds(tenant).into_iter().all(|kind| tenant.super_cluster.is_listed(kind));
+    stale.retain(|policy| is_known && !specs.contains_key(policy.key.name()));
     for policy in stale {
         tenant.super_cluster.delete(NETWORK_POLICY, &policy, Deletion::default()).await?;
     }
     for (name, spec) in specs {
         ensure(tenant, &Key::new(super_namespace, &name), spec).await?;
+    }
+    if !is_known {
+        return Err(Problem::Stale);
     }
     if !is_complete {
         refuse!(
@@ -96,6 +106,23 @@ fn present_openings(tenant: &Context, super_namespace: &str) -> Vec<Arc<Entry>> 
     tenant.super_cluster.starting_with(NETWORK_POLICY, &Key::new(super_namespace, openings::PREFIX))
 }
 
+fn route_kinds(tenant: &Context) -> impl Iterator<Item = Kind> {
+    offers::granted_to(tenant).into_iter().filter(|offer| offer.role == Role::Route).map(|offer| offer.kind)
+}
+
+/// Those that the tenant's openings depend on.
+fn granted_kinds(tenant: &Context) -> Vec<Kind> {
+    let shares_services = tenant.profile.grants.shares_any(SharedKind::Service);
+    route_kinds(tenant).chain([OTHER_SERVICE, OTHER_SLICE].into_iter().filter(|_| shares_services)).collect()
+}
+
+fn to_shared_services(tenant: &Context) -> Vec<Opening> {
+    let (cluster, shares) = (&tenant.super_cluster, tenant.profile.grants.shared(SharedKind::Service));
+    let services = shares.filter_map(|share| cluster.cached(OTHER_SERVICE, &share.from));
+    let is_node = |address| cluster.has(NODE, &ADDRESS.address(address));
+    services.flat_map(|it| openings::to_shared(&it.value(), &sources::slices_of(tenant, &it.key), is_node)).collect()
+}
+
 /// It goes by the copies, since only what the tenant has been granted has one.
 fn plan_openings(tenant: &Context, bounds: &Bounds<'_>, namespace: &str, super_namespace: &str) -> Plan {
     let copies = |kind| tenant.super_cluster.in_namespace(kind, super_namespace);
@@ -104,7 +131,13 @@ fn plan_openings(tenant: &Context, bounds: &Bounds<'_>, namespace: &str, super_n
         if tenant.super_cluster.has(POD, &USES_NODE_DNS.key(Key::global(super_namespace))) {
             wanted.extend(openings::to_resolvers(bounds));
         }
-        let backends = openings::backends(copies(INGRESS).iter().map(|ingress| ingress.value()));
+        wanted.extend(to_shared_services(tenant));
+        let mut backends = openings::backends(copies(INGRESS).iter().map(|ingress| ingress.value()));
+        for copy in route_kinds(tenant).flat_map(copies).map(|copy| copy.value()) {
+            for backend in route::backends(&copy["spec"]) {
+                backends.entry(backend["name"].text().to_owned()).or_default().push(json!({"number": backend["port"]}));
+            }
+        }
         let mut services = copies(SERVICE);
         services.retain(|service| may_be_published(service) || backends.contains_key(service.key.name()));
         wanted.extend(services.iter().filter_map(|service| openings::to_service(bounds, &service.value(), &backends)));

@@ -2,15 +2,18 @@
 
 use http::Method;
 use serde_json::Value;
-use syncer_cache::{Entry, Kind, Side};
+use syncer_cache::{Entry, Side};
 use syncer_engine::{Context, Pair, Problem, note_own_write};
 use syncer_translate::json::Json;
 use syncer_translate::pod::{Surroundings, account_of, copy, networking, references};
-use syncer_translate::{Key, refuse};
+use syncer_translate::{Key, devices, refuse};
 use vc_tenancy::SYNCER;
 
 use super::review;
-use crate::catalog::{CLAIM, DNS_SERVICE, NAMESPACE, POD, RUNTIME_CLASS, SERVICE, SERVICE_ACCOUNT, kind_of};
+use crate::catalog::{
+    CLAIM, DNS_SERVICE, NAMESPACE, POD, RESOURCE_CLAIM, RUNTIME_CLASS, SERVICE, SERVICE_ACCOUNT, kind_of,
+};
+use crate::prerequisites::bring_down;
 use crate::{network, tokens};
 
 pub async fn create(pair: &Pair<'_>, original: &Entry, pod: &Value) -> Result<(), Problem> {
@@ -36,6 +39,11 @@ pub async fn create(pair: &Pair<'_>, original: &Entry, pod: &Value) -> Result<()
         }
         bring_down(tenant, CLAIM, &key).await?;
     }
+    let device_claims =
+        devices::claims_of(pod).map_err(|name| Problem::Waiting(format!("a ResourceClaim to be made for {name}")))?;
+    for claim in &device_claims {
+        bring_down(tenant, RESOURCE_CLAIM, &Key::new(namespace, claim["resourceClaimName"].text())).await?;
+    }
 
     let super_namespace = tenant.copy_of(NAMESPACE, &Key::global(namespace)).ok_or(Problem::Stale)?;
     let surroundings = Surroundings {
@@ -49,7 +57,8 @@ pub async fn create(pair: &Pair<'_>, original: &Entry, pod: &Value) -> Result<()
         is_guest: is_guest(tenant, spec),
         is_in_pool: review::is_in_pool(tenant, spec),
     };
-    let desired = copy(&surroundings, pod);
+    let mut desired = copy(&surroundings, pod);
+    desired.at("spec").set_or_omit("resourceClaims", device_claims);
     check_confinement(pair, &desired).await?;
     note_own_write(Side::Super, &*pair.create(&desired).await?);
     tokens::ensure(tenant, original, pod).await?;
@@ -116,38 +125,6 @@ fn dns_addresses(tenant: &Context) -> Result<Vec<Value>, Problem> {
         .take(1)
         .cloned()
         .collect())
-}
-
-/// Makes sure that what a pod will find under a name is the tenant's own, in its latest version, or nothing.
-pub async fn bring_down(tenant: &Context, kind: Kind, key: &Key) -> Result<(), Problem> {
-    let target = tenant.target(kind, key);
-    let (original, copy) = (tenant.cluster.cached(kind, key), tenant.copy_at(kind, key, &target));
-    if kind == CLAIM && original.as_ref().is_some_and(|claim| claim.deleting) {
-        return Err(Problem::Waiting(format!("the claim {}, which is being deleted, to be made anew", key.name())));
-    }
-    if original.as_ref().zip(copy.as_ref()).is_some_and(|(original, copy)| original.is_checked_against(Some(copy))) {
-        return Ok(());
-    }
-    if original.is_none() && tenant.cluster.live(kind, key).await?.is_some() {
-        return Err(Problem::Stale);
-    }
-    let what = format!("{} {}", kind.resource().kind, key.name());
-    match tenant.reconcile(kind, key).await {
-        Err(Problem::Refused(reason)) => refuse!("{what}: {reason}"),
-        outcome => outcome?,
-    };
-    if original.is_some() {
-        return Ok(());
-    }
-    match tenant.super_cluster.live(kind, &target).await? {
-        // A claim that is being kept is not the tenant's to mount.
-        Some(_) if kind == CLAIM => Err(Problem::Waiting(what)),
-        Some(other) if other.origin.is_none() && kind == SERVICE_ACCOUNT => Err(Problem::Waiting(what)),
-        Some(other) if other.origin.is_none() => {
-            refuse!("{what} does not exist in this cluster, and its name is taken in the shared cluster")
-        }
-        _ => Ok(()),
-    }
 }
 
 #[cfg(test)]

@@ -11,8 +11,9 @@ use syncer_translate::pod::changes::{SPEC, has_spec, not_yet_taken, note_spec, t
 use syncer_translate::pod::{self, has_ended, networking, placement, references, status, usage_while};
 use syncer_translate::policy::pod::held;
 
-use super::{creation, review};
+use super::review;
 use crate::catalog::{POD, kind_of};
+use crate::prerequisites::bring_down;
 use crate::{network, tokens};
 
 pub async fn push(
@@ -35,7 +36,7 @@ pub async fn push(
     pod::note_hosts(&mut metadata, copied, networking::full_name(&tenant.profile, pod));
 
     let mut latest = copy.clone();
-    let mut taken = pair.charge_usage(usage);
+    let mut taken = pair.charge_usage(usage.clone());
     if is_running && taken.is_err() {
         // What the super cluster has added is in use whether it fits or not. Only growth beyond that is refused.
         pair.record_usage(held(copied).with_bytes(original.size));
@@ -74,7 +75,7 @@ async fn push_spec(pair: &Pair<'_>, pod: &Value, latest: &mut Arc<Entry>) -> Res
     tenant.check_budget()?;
     let for_debugging = json!({"ephemeralContainers": spec["ephemeralContainers"]});
     for (referent, name) in references::of(&for_debugging) {
-        creation::bring_down(tenant, kind_of(referent), &Key::new(pair.key.namespace(), &name)).await?;
+        bring_down(tenant, kind_of(referent), &Key::new(pair.key.namespace(), &name)).await?;
     }
     for part in [Part::Main, Part::Resize, Part::EphemeralContainers] {
         let current = latest.value();

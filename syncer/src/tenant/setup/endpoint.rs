@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
 use serde_json::{Value, json};
 use syncer_cache::api::{ApiError, Deletion, Resource};
 use syncer_engine::Context;
 use syncer_kinds::catalog::{CONFIG_MAP, SERVICE};
+use syncer_kinds::grants;
 use syncer_kinds::service::TRIAL;
 use syncer_translate::Key;
 use syncer_translate::json::Json;
@@ -36,12 +36,11 @@ pub async fn ensure(tenant: &Context, identity: &Identity) -> anyhow::Result<()>
     let can_serve_metrics = tenant.state::<Endpoint>().trust(identity, &authentication["data"])?;
 
     // These come first: after a restore they may be another tenant's, and refuse every Service.
-    let client = json!({
-        "caBundle": BASE64_STANDARD.encode(&identity.authority),
-        "service": {"namespace": NAMESPACE, "name": name, "path": identity.webhook_path(&tenant.profile.uid)},
-    });
+    let client = identity.client(&tenant.profile.uid, &identity.webhook_path(&tenant.profile.uid));
     let own_name = Key::global(SYNCER);
-    put(tenant, &MUTATING, &own_name, json!({"webhooks": [service_webhook(&client, &name)]})).await?;
+    let mut mutating = vec![service_webhook(&client, &name)];
+    mutating.extend(grants_webhook(&client, &grants::reviewed_kinds(tenant)));
+    put(tenant, &MUTATING, &own_name, json!({"webhooks": mutating})).await?;
     put(tenant, &VALIDATING, &own_name, json!({"webhooks": policy_webhooks(&client)})).await?;
 
     // A Service makes the apiserver ask for this tenant by name, and needs no DNS if it names an address.
@@ -127,6 +126,20 @@ fn service_webhook(client: &Value, own_service: &str) -> Value {
     webhook.set("reinvocationPolicy", "IfNeeded");
     webhook.set("timeoutSeconds", 30);
     webhook
+}
+
+/// It changes an object only by adding the syncer's finalizer.
+fn grants_webhook(client: &Value, kinds: &[Resource]) -> Option<Value> {
+    let rule = |kind: &Resource| {
+        let version = kind.api_version.rsplit('/').next();
+        json!({"apiGroups": [kind.group()], "apiVersions": [version], "resources": [kind.plural], "operations": WRITES})
+    };
+    let mut webhook = webhook("grants", client, &[], "!has(object.metadata.deletionTimestamp)");
+    webhook.set("rules", kinds.iter().map(rule).collect::<Value>());
+    webhook.set("reinvocationPolicy", "IfNeeded");
+    // The super cluster's own webhooks are asked within this time.
+    webhook.set("timeoutSeconds", 15);
+    (!kinds.is_empty()).then_some(webhook)
 }
 
 fn policy_webhooks(client: &Value) -> Vec<Value> {

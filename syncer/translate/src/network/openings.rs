@@ -1,21 +1,24 @@
-//! Gaps in the boundary for some ports of some pods: what a tenant has published, and the way to the nodes' resolvers.
+//! Gaps in the boundary for some ports of some pods: what a tenant has published, and the ways to the nodes' resolvers
+//! and to shared Services.
 //!
 //! A policy has one selector, so an opening is one policy for the pods that none of the tenant's selects, and one more
 //! for each of the tenant's policies that lets something through it.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
+use ipnet::IpNet;
 use serde_json::{Value, json};
 use vc_tenancy::keys;
 use vc_tenancy::names::short_hash;
 
 use super::peers::{self, Bounds, DNS_PORT, Direction};
 use super::rules::{self, Rule, protocol};
-use crate::Profile;
 use crate::containers::containers;
 use crate::json::{Json, Strings, selects};
 use crate::policy::ranges::Block;
+use crate::{Key, Profile};
 
 pub const PREFIX: &str = "vc-boundary-open-";
 /// On the pods whose DNS servers are their node's. A tenant can have that for any pod.
@@ -32,6 +35,9 @@ pub struct Opening {
     /// Each with a protocol, and one number or name.
     ports: Vec<Value>,
     blocks: Vec<Block>,
+    /// Pods of the operator's, which a rule for every address allows too, or one that names an alias.
+    peers: Vec<Value>,
+    aliases: Vec<IpAddr>,
 }
 
 /// What a pod calls its ports.
@@ -57,6 +63,8 @@ pub fn to_resolvers(bounds: &Bounds<'_>) -> Option<Opening> {
         pods: json!({"matchLabels": {NODE_DNS: "true"}}),
         ports: peers::ports(DNS_PORT, &["UDP", "TCP"]).items().to_vec(),
         blocks: bounds.survey.possible_resolvers(network),
+        peers: Vec::new(),
+        aliases: Vec::new(),
     })
 }
 
@@ -80,10 +88,46 @@ pub fn to_service(bounds: &Bounds<'_>, service: &Value, backends: &Backends) -> 
         pods: json!({"matchLabels": spec["selector"]}),
         ports,
         blocks: bounds.survey.everywhere(),
+        peers: vec![operators_pods()],
+        aliases: Vec::new(),
     })
 }
 
-/// The ports that Ingresses name, by Service.
+/// Leads to the endpoints of a Service that the operator shares.
+///
+/// Pods are named by their selector, which holds while no syncer follows them, and never for an address's next owner.
+/// Addresses are for what a selector does not match: hand-written endpoints, and pods on a node's network.
+pub fn to_shared(service: &Value, slices: &[Value], is_node: impl Fn(IpAddr) -> bool) -> Vec<Opening> {
+    let (key, spec) = (Key::of(service), &service["spec"]);
+    let aliases: Vec<IpAddr> = spec["clusterIPs"].items().iter().filter_map(|it| it.text().parse().ok()).collect();
+    let opening = |id: &str, ports: &Value, number: &str| {
+        let ports = ports.items().iter().filter(|port| !port[number].is_null());
+        Opening {
+            id: format!("shared/{key}/{id}"),
+            direction: Direction::Egress,
+            pods: json!({}),
+            ports: ports.map(|port| json!({"protocol": protocol(port), "port": port[number]})).collect(),
+            blocks: Vec::new(),
+            peers: Vec::new(),
+            aliases: aliases.clone(),
+        }
+    };
+    let (has_selector, mut openings) = (!spec["selector"].strings().is_empty(), Vec::new());
+    if has_selector {
+        let peers = vec![peers::in_namespace(key.namespace(), Some(spec["selector"].clone()))];
+        openings.push(Opening { peers, ..opening("", &spec["ports"], "targetPort") });
+    }
+    for slice in slices {
+        let addresses = slice["endpoints"].items().iter().filter_map(|it| it["addresses"][0].text().parse().ok());
+        let addresses = addresses.filter(|address| !has_selector || is_node(*address));
+        let blocks = addresses.map(|address| Block::from(&IpNet::from(address))).collect();
+        openings.push(Opening { blocks, ..opening(slice["metadata"]["name"].text(), &slice["ports"], "port") });
+    }
+    openings.retain(|it| !(it.ports.is_empty() || (it.blocks.is_empty() && it.peers.is_empty())));
+    openings
+}
+
+/// The ports that Ingresses and routes name, by Service.
 pub type Backends = BTreeMap<String, Vec<Value>>;
 
 pub fn backends(ingresses: impl IntoIterator<Item = Value>) -> Backends {
@@ -159,9 +203,14 @@ impl<F: FnOnce() -> BTreeSet<Listener>> Planner<F> {
                 continue;
             }
             self.spend(rules::weight(&opening.blocks) * rules::weight(&rule.blocks).max(1))?;
-            let mut peers = rule.cut(&opening.blocks);
-            if opening.direction == Direction::Ingress && rule.is_for_everyone() {
-                peers.push(operators_pods());
+            let names_alias = opening.aliases.iter().any(|alias| rule.contains(*alias));
+            let mut peers = if names_alias {
+                opening.blocks.iter().cloned().map(peers::ip_peer).collect()
+            } else {
+                rule.cut(&opening.blocks)
+            };
+            if names_alias || rule.is_for_everyone() {
+                peers.extend_from_slice(&opening.peers);
             }
             allowed.extend(rule.with(peers, ports.into()));
         }

@@ -55,7 +55,7 @@ impl<'a> Rule<'a> {
         !self.blocks.is_empty() && !self.is_for_everyone()
     }
 
-    fn contains(&self, address: IpAddr) -> bool {
+    pub fn contains(&self, address: IpAddr) -> bool {
         self.blocks.iter().any(|block| block.contains(address))
     }
 

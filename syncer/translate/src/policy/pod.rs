@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use vc_tenancy::gate;
+use vc_tenancy::{SharedKind, gate};
 
 use super::quantity::Quantity;
 use super::quota::{Amount, Usage};
@@ -21,12 +21,17 @@ const PROJECTED_SOURCES: [&str; 4] = ["configMap", "downwardAPI", "secret", "ser
 /// Translation adds to every container, and compares some lists item by item.
 const MAX_CONTAINERS: usize = 200;
 const MAX_LIST_ITEMS: usize = 10_000;
+/// Each is summed over the containers, and kept in the ledger.
+const MAX_RESOURCES: usize = 64;
 
 /// The checks that need nothing but the spec.
 pub fn check(profile: &Profile, spec: &Value) -> Result<(), Refusal> {
     let policy = &profile.policy;
     if containers(spec).count() > MAX_CONTAINERS || list_items(spec) > MAX_LIST_ITEMS {
         refuse!("a pod can have at most {MAX_CONTAINERS} containers, and {MAX_LIST_ITEMS} items in all of its lists");
+    }
+    if resource_names(spec).len() > MAX_RESOURCES {
+        refuse!("a pod can ask for at most {MAX_RESOURCES} different resources");
     }
     pod_security::check(policy.pod_security, spec)?;
     check_containers(profile, spec)?;
@@ -40,8 +45,11 @@ pub fn check(profile: &Profile, spec: &Value) -> Result<(), Refusal> {
     if !runtime.is_empty() && !policy.allows_runtime_class(runtime) {
         refuse!("runtimeClassName {runtime:?} is not allowed");
     }
-    if is_set(&spec["resourceClaims"]) {
-        refuse!("resourceClaims are not allowed: this cluster has no dynamic resource allocation");
+    if is_set(&spec["resourceClaims"]) && !profile.grants.shares_any(SharedKind::DeviceClass) {
+        refuse!("resourceClaims are not allowed: no DeviceClass has been granted to this cluster");
+    }
+    if is_set(&spec["resourceClaims"]) && policy.leaves_to_tenant(spec) {
+        refuse!("resourceClaims take the shared cluster's scheduler, since only that one sees the devices");
     }
     Ok(())
 }
@@ -65,7 +73,7 @@ fn check_containers(profile: &Profile, spec: &Value) -> Result<(), Refusal> {
         }
     }
     // Without requests, a pod would count as nothing.
-    for amount in [Amount::Cpu, Amount::Memory].into_iter().filter(|amount| profile.quota.limits(*amount)) {
+    for amount in [Amount::Cpu, Amount::Memory].into_iter().filter(|amount| profile.quota.get(amount).is_some()) {
         let lacks_request = |owner: &&Value| {
             Quantity::of(&owner["resources"]["requests"][amount.name()]).0 == 0
                 && Quantity::of(&owner["resources"]["limits"][amount.name()]).0 == 0
@@ -135,17 +143,20 @@ pub fn named_node(spec: &Value) -> Option<&str> {
 
 /// What a pod counts as against the quota.
 pub fn usage(spec: &Value) -> Usage {
-    let with = |usage: Usage, amount: Amount| usage.with(amount, request(spec, amount.name()));
-    [Amount::Cpu, Amount::Memory].into_iter().fold(Usage::one(Amount::Pods), with)
+    let with = |usage: Usage, (name, quantity)| usage.with(Amount::of_resource(name), quantity);
+    requests(spec).into_iter().fold(Usage::one(Amount::Pods), with)
 }
 
 /// What a scheduler sets aside for a pod, by resource.
 pub fn requests(spec: &Value) -> BTreeMap<&str, Quantity> {
+    resource_names(spec).into_iter().take(MAX_RESOURCES + 1).map(|name| (name, request(spec, name))).collect()
+}
+
+fn resource_names(spec: &Value) -> BTreeSet<&str> {
     let owners = containers(spec).chain([spec]);
     let lists = owners.flat_map(|owner| ["requests", "limits"].map(|section| &owner["resources"][section]));
-    let names: BTreeSet<&String> =
-        lists.chain([&spec["overhead"]]).filter_map(Value::as_object).flat_map(|list| list.keys()).collect();
-    names.into_iter().map(|name| (name.as_str(), request(spec, name))).collect()
+    let lists = lists.chain([&spec["overhead"]]).filter_map(Value::as_object);
+    lists.flat_map(|list| list.keys().map(String::as_str)).collect()
 }
 
 fn request(spec: &Value, resource: &str) -> Quantity {

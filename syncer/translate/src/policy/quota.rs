@@ -4,109 +4,28 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-use serde::Deserialize;
-use serde_json::Value;
-
+pub use super::amounts::{Amount, Limits, Usage};
 use super::quantity::Quantity;
 use crate::{Refusal, refuse};
 
 /// How long the webhook's yes counts while the object has not appeared.
 const HOLD: Duration = Duration::from_secs(15);
 const MAX_HOLDS: usize = 2000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Amount {
-    Cpu,
-    Memory,
-    Storage,
-    Pods,
-    Services,
-    Namespaces,
-    SyncedBytes,
-}
-
-impl Amount {
-    const ALL: [Self; 7] =
-        [Self::Cpu, Self::Memory, Self::Storage, Self::Pods, Self::Services, Self::Namespaces, Self::SyncedBytes];
-
-    pub fn name(self) -> &'static str {
-        ["cpu", "memory", "storage", "pods", "services", "namespaces", "syncedBytes"][self as usize]
-    }
-
-    fn show(self, quantity: Quantity) -> String {
-        if matches!(self, Self::Memory | Self::Storage | Self::SyncedBytes) {
-            quantity.binary()
-        } else {
-            quantity.decimal()
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage([Quantity; Amount::ALL.len()]);
-
-impl Usage {
-    pub fn one(amount: Amount) -> Self {
-        Self::default().with(amount, Quantity::ONE)
-    }
-
-    pub fn with(mut self, amount: Amount, quantity: Quantity) -> Self {
-        self.0[amount as usize] = quantity;
-        self
-    }
-
-    /// The larger of each amount.
-    pub fn max(self, other: Self) -> Self {
-        Self(std::array::from_fn(|index| self.0[index].max(other.0[index])))
-    }
-
-    pub fn with_bytes(self, bytes: usize) -> Self {
-        self.with(Amount::SyncedBytes, Quantity((bytes as u64).saturating_mul(1000)))
-    }
-
-    /// In the form of `vc_tenancy::Amounts`.
-    pub fn amounts(&self) -> Value {
-        Value::Object(
-            Amount::ALL.map(|it| (it.name().to_owned(), it.show(self.0[it as usize]).into())).into_iter().collect(),
-        )
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(from = "BTreeMap<Amount, Quantity>")]
-pub struct Limits([Option<Quantity>; Amount::ALL.len()]);
-
-impl From<BTreeMap<Amount, Quantity>> for Limits {
-    fn from(limits: BTreeMap<Amount, Quantity>) -> Self {
-        Self(Amount::ALL.map(|amount| limits.get(&amount).copied()))
-    }
-}
-
-impl Limits {
-    pub fn lowered_by(self, other: Self) -> Self {
-        Self(std::array::from_fn(|index| self.0[index].into_iter().chain(other.0[index]).min()))
-    }
-
-    pub fn limits(&self, amount: Amount) -> bool {
-        self.0[amount as usize].is_some()
-    }
-}
-
-/// Wide enough that no sum overflows, so that what was added can be taken off again.
-type Sums = [u128; Amount::ALL.len()];
+/// Of the extended resources without a limit. A tenant chooses their names.
+const MAX_REPORTED: usize = 10;
 
 /// What each object counts as.
 pub struct Ledger<Object> {
     limits: Limits,
     charges: HashMap<Object, Usage>,
-    total: Sums,
+    /// Wide enough that no sum overflows, so that what was added can be taken off again.
+    total: BTreeMap<Amount, u128>,
     holds: HashMap<Object, (Instant, Usage)>,
 }
 
 impl<Object: Clone + Eq + Hash> Ledger<Object> {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, charges: HashMap::new(), total: Sums::default(), holds: HashMap::new() }
+        Self { limits, charges: HashMap::new(), total: BTreeMap::new(), holds: HashMap::new() }
     }
 
     pub fn set_limits(&mut self, limits: Limits) {
@@ -120,12 +39,15 @@ impl<Object: Clone + Eq + Hash> Ledger<Object> {
     }
 
     pub fn total(&self) -> Usage {
-        Usage(self.total.map(|sum| Quantity(sum.try_into().unwrap_or(u64::MAX))))
+        let is_extra = |amount: &Amount| matches!(amount, Amount::Extended(_)) && self.limits.get(amount).is_none();
+        let (extra, rest): (Vec<_>, Vec<_>) = self.total.iter().partition(|(amount, _)| is_extra(amount));
+        let reported = rest.into_iter().chain(extra.into_iter().take(MAX_REPORTED));
+        reported.fold(Usage::default(), |usage, (amount, sum)| usage.with(amount.clone(), capped(*sum)))
     }
 
     /// Counts an object as using this much from now on, unless that is more than before and does not fit.
     pub fn charge(&mut self, object: &Object, usage: Usage) -> Result<(), Refusal> {
-        self.check(object, usage, self.total)?;
+        self.check(object, &usage, |_| 0)?;
         self.record(object, usage);
         Ok(())
     }
@@ -133,52 +55,62 @@ impl<Object: Clone + Eq + Hash> Ledger<Object> {
     /// Counts an object whether it fits or not.
     pub fn record(&mut self, object: &Object, usage: Usage) {
         self.release(object);
-        self.total.iter_mut().zip(usage.0).for_each(|(sum, used)| *sum += u128::from(used.0));
+        for (amount, used) in usage.iter() {
+            *self.total.entry(amount.clone()).or_default() += u128::from(used.0);
+        }
         self.charges.insert(object.clone(), usage);
+    }
+
+    pub fn is_charged(&self, object: &Object) -> bool {
+        self.charges.contains_key(object)
     }
 
     pub fn release(&mut self, object: &Object) {
         self.holds.remove(object);
-        let usage = self.charges.remove(object).unwrap_or_default();
-        self.total.iter_mut().zip(usage.0).for_each(|(sum, used)| *sum -= u128::from(used.0));
+        for (amount, used) in self.charges.remove(object).unwrap_or_default().iter() {
+            let left = self.total.remove(amount).unwrap_or_default() - u128::from(used.0);
+            self.total.extend((left > 0).then(|| (amount.clone(), left)));
+        }
     }
 
     /// For the webhook: whether the object fits beside those that it has just let in. Except in a dry run, the room is
     /// kept for it.
     pub fn hold(&mut self, object: &Object, usage: Usage, now: Instant, is_dry_run: bool) -> Result<(), Refusal> {
         self.holds.retain(|held, (until, _)| *until > now && held != object);
-        let mut expected = self.total;
-        for (_, growth) in self.holds.values() {
-            expected.iter_mut().zip(growth.0).for_each(|(sum, more)| *sum += u128::from(more.0));
-        }
-        let growth = self.check(object, usage, expected)?;
+        let held = |amount: &Amount| self.holds.values().map(|(_, growth)| u128::from(growth.get(amount).0)).sum();
+        let growth = self.check(object, &usage, held)?;
         if !is_dry_run && self.holds.len() < MAX_HOLDS {
             self.holds.insert(object.clone(), (now + HOLD, growth));
         }
         Ok(())
     }
 
-    /// Returns by how much the object grows.
-    fn check(&self, object: &Object, usage: Usage, total: Sums) -> Result<Usage, Refusal> {
-        let before = self.charges.get(object).copied().unwrap_or_default();
-        let growth = Usage(std::array::from_fn(|index| Quantity(usage.0[index].0.saturating_sub(before.0[index].0))));
-        for (index, amount) in Amount::ALL.into_iter().enumerate() {
-            let (more, Some(limit)) = (growth.0[index], self.limits.0[index]) else { continue };
-            if more.0 > 0 && total[index] + u128::from(more.0) > u128::from(limit.0) {
-                let used = Quantity(total[index].try_into().unwrap_or(u64::MAX));
+    /// Returns by how much the object grows in what is limited.
+    fn check(&self, object: &Object, usage: &Usage, held: impl Fn(&Amount) -> u128) -> Result<Usage, Refusal> {
+        let (before, mut growth) = (self.charges.get(object), Usage::default());
+        for (amount, wanted) in usage.iter() {
+            let more = Quantity(wanted.0.saturating_sub(before.map_or(0, |before| before.get(amount).0)));
+            let Some(limit) = self.limits.get(amount).filter(|_| more.0 > 0) else { continue };
+            let used = self.total.get(amount).copied().unwrap_or_default() + held(amount);
+            if used + u128::from(more.0) > u128::from(limit.0) {
                 let [more, used, limit] =
-                    [more, used, limit].map(|it| format!("{}={}", amount.name(), amount.show(it)));
+                    [more, capped(used), limit].map(|it| format!("{}={}", amount.name(), amount.show(it)));
                 refuse!("exceeded quota of the whole cluster, requested: {more}, used: {used}, limited: {limit}");
             }
+            growth = growth.with(amount.clone(), more);
         }
         Ok(growth)
     }
 }
 
+fn capped(sum: u128) -> Quantity {
+    Quantity(sum.try_into().unwrap_or(u64::MAX))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::testing::seeded;
@@ -194,7 +126,24 @@ mod tests {
     #[test]
     fn a_virtual_cluster_can_only_lower_the_operators_quota() {
         let merged = limits(json!({"cpu": 2, "pods": 5})).lowered_by(limits(json!({"cpu": 9, "pods": 1, "memory": 3})));
-        assert_eq!(merged.0, limits(json!({"cpu": 2, "pods": 1, "memory": 3})).0);
+        assert_eq!(merged, limits(json!({"cpu": 2, "pods": 1, "memory": 3})));
+    }
+
+    #[test]
+    fn an_extended_resource_is_limited_under_any_of_its_spellings_and_a_typo_is_refused() {
+        let gpus = |count: u64| Usage::default().with(Amount::of_resource("nvidia.com/gpu"), Quantity(count * 1000));
+        for quota in [
+            json!({"nvidia.com/gpu": 2}),
+            json!({"requests.nvidia.com/gpu": 2}),
+            json!({"extended": {"nvidia.com/gpu": "2"}}),
+        ] {
+            let mut ledger = Ledger::new(limits(quota));
+            assert!(ledger.charge(&"first", gpus(2)).is_ok());
+            assert!(ledger.charge(&"second", gpus(1)).unwrap_err().0.ends_with("limited: nvidia.com/gpu=2"));
+            assert_eq!(ledger.total().amounts()["extended"], json!({"nvidia.com/gpu": "2"}));
+        }
+        let error = serde_json::from_value::<Limits>(json!({"gpus": 2})).unwrap_err().to_string();
+        assert!(error.contains(r#""gpus" can't be limited"#), "{error}");
     }
 
     #[test]

@@ -1,0 +1,76 @@
+//! Routes of the Gateway API go down to the Gateways that are granted, and their status up.
+
+use serde_json::Value;
+use syncer_cache::api::Deletion;
+use syncer_cache::{Kind, Side};
+use syncer_engine::{Context, Handler, Interest, Next, Outcome, Pair};
+use syncer_translate::custom::status::Translation;
+use syncer_translate::json::Json;
+use syncer_translate::{Key, Refusal, route, withheld};
+
+use super::findings;
+use crate::catalog::NAMESPACE;
+use crate::offers::{self, DEFINITION};
+
+pub fn handler(kind: Kind) -> Handler {
+    Handler {
+        // Its backends are opened in the boundary.
+        interests: vec![Interest::InTenant(Side::Super, kind, |tenant, key, _| {
+            tenant.enqueue(NAMESPACE, Key::global(key.namespace()))
+        })],
+        without_grant: |tenant, kind, key| Box::pin(without_grant(tenant, kind, key)),
+        warnings: |tenant, route| withheld::warnings(&tenant.profile.filter, &route["metadata"]),
+        ..Handler::down(kind, |tenant, kind, key| Box::pin(reconcile(tenant, kind, key)))
+    }
+}
+
+/// `None` for a route that stays in the tenant.
+pub fn copy_of(tenant: &Context, kind: Kind, route: &Value) -> Result<Option<Value>, Refusal> {
+    let Some(spec) = route::spec(&tenant.profile, route)? else { return Ok(None) };
+    withheld::check_exposure(&tenant.profile.filter, &Value::Null, &route["metadata"])?;
+    let mut copy = Value::Null;
+    copy.set("metadata", tenant.profile.metadata_down(&tenant.target(kind, &Key::of(route)), &route["metadata"]));
+    copy.set("spec", spec);
+    Ok(Some(copy))
+}
+
+/// A route holds no data, and would go on serving. It stays only while the tenant's CRD is yet to be looked at.
+async fn without_grant(tenant: &Context, kind: Kind, key: &Key) -> Outcome {
+    let crd = offers::crd_of(kind.resource());
+    if !tenant.profile.grants.crds.contains_key(&crd) || findings::of(tenant, DEFINITION, &Key::global(&crd)).is_some()
+    {
+        Pair::load(tenant, kind, key)?.withdraw().await?;
+    }
+    Ok(Next::Rest)
+}
+
+async fn reconcile(tenant: &Context, kind: Kind, key: &Key) -> Outcome {
+    let pair = Pair::load(tenant, kind, key)?;
+    let Some(original) = pair.current_original(Deletion::default()).await? else { return Ok(Next::Rest) };
+    let route = original.value();
+    let verdict = copy_of(tenant, kind, &route);
+    let copy = match &verdict {
+        Ok(Some(desired)) => {
+            pair.charge(&original, &route)?;
+            pair.apply(desired, &["spec"]).await?.value()
+        }
+        // Also when it is refused, since a domain may have been taken away and given to a neighbour.
+        _ => {
+            pair.withdraw().await?;
+            let mut copy = pair.copy.as_ref().map(|copy| copy.value()).unwrap_or_default();
+            copy.at("status").each("parents").for_each(|parent| drop(parent.unset("parentRef")));
+            copy
+        }
+    };
+    let translation = Translation {
+        profile: &tenant.profile,
+        original: &route["metadata"],
+        copy: &copy["metadata"],
+        is_current: true,
+    };
+    tenant.cluster.set_status(kind, &original, &route, route::status(&translation, &route, &copy["status"])).await?;
+    if verdict?.is_some() {
+        pair.pass_on_warnings(&route).await;
+    }
+    Ok(Next::Rest)
+}
