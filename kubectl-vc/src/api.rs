@@ -13,13 +13,13 @@ pub fn applying() -> PatchParams {
 }
 
 /// Deletes this very object, and no successor of the same name.
-pub async fn delete<K>(api: &Api<K>, object: &K) -> anyhow::Result<()>
+pub async fn delete<K>(api: &Api<K>, object: &K, kind: &str) -> anyhow::Result<()>
 where
-    K: Resource<DynamicType = ()> + Clone + fmt::Debug + DeserializeOwned,
+    K: Resource + Clone + fmt::Debug + DeserializeOwned,
 {
     let (name, same) = (object.name_any(), Preconditions { uid: object.uid(), resource_version: None });
     let deleted = api.delete_opt(&name, &DeleteParams::default().preconditions(same)).await;
-    deleted.map(drop).explain(format_args!("can't delete {}/{name}", K::kind(&()).to_lowercase()))
+    deleted.map(drop).explain(format_args!("can't delete {}/{name}", kind.to_lowercase()))
 }
 
 pub fn secret_file<'a>(secret: &'a Secret, file: &str) -> anyhow::Result<&'a [u8]> {

@@ -3,6 +3,7 @@
 mod connections;
 mod costs;
 mod fairness;
+mod grants;
 mod kinds;
 mod replicas;
 mod rig;

@@ -13,6 +13,9 @@ use crate::keys;
 /// The ClusterRole in which the manager gives the syncer the resources that grants name.
 pub const GRANTS_ROLE: &str = "vc-syncer-grants";
 
+/// Keeps a tenant's custom resource until its copy has gone, and so until the super cluster's controller has cleaned up.
+pub const COPY_FINALIZER: &str = "tenancy.x-k8s.io/copy";
+
 /// What some tenants get beyond the chart's policy. Grants apply in the order of their names.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(

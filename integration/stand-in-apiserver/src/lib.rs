@@ -14,4 +14,4 @@ pub use nodes::Nodes;
 pub use rest::{Body, Unreachable};
 pub use server::{ApiServer, Mode};
 pub use store::Backup;
-pub use world::{SYSTEM_NAMESPACE, Tenant, World, pod};
+pub use world::{SYSTEM_NAMESPACE, Tenant, World, crd, grant, pod};

@@ -39,6 +39,7 @@ struct Refusal(u16, &'static str);
 
 const NOT_FOUND: Refusal = Refusal(404, "NotFound");
 const CONFLICT: Refusal = Refusal(409, "Conflict");
+const INVALID: Refusal = Refusal(422, "Invalid");
 const EXPIRED: Refusal = Refusal(410, "Expired");
 
 impl Refusal {
@@ -190,6 +191,16 @@ fn line(change: &Change, selector: &Selector) -> Option<Vec<u8>> {
 fn write(store: &mut Store, verb: &str, target: &Target<'_>, mut body: Value) -> Result<Bytes, Refusal> {
     let Target { plural, name, subresource } = target;
     let present = store.get(plural, name);
+    if let Some(operations) = body.as_array() {
+        let present = present.ok_or(NOT_FOUND)?;
+        let mut object = present.value();
+        let patch: json_patch::Patch = serde_json::from_value(json!(operations)).map_err(|_| INVALID)?;
+        json_patch::patch(&mut object, &patch).map_err(|_| INVALID)?;
+        if object["metadata"]["resourceVersion"] != present.value()["metadata"]["resourceVersion"] {
+            return Err(CONFLICT);
+        }
+        return Ok(store.put(plural, object).json.clone());
+    }
     let is_creation =
         present.is_none() && (name.1.is_empty() || verb == "PATCH" || (verb, *plural) == ("PUT", "events"));
     if is_creation {

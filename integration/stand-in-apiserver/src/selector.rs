@@ -22,7 +22,8 @@ impl Selector {
         let has_field = |term: &str| match term.split_once('=') {
             Some(("metadata.name", name)) => object.name.1 == name,
             Some((path, value)) => {
-                object.value().pointer(&format!("/{}", path.replace('.', "/"))).is_some_and(|it| it == value)
+                let pointer = format!("/{}", path.trim_end_matches('!').replace('.', "/"));
+                object.value().pointer(&pointer).is_some_and(|it| it == value) != path.ends_with('!')
             }
             None => false,
         };

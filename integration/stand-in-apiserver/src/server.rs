@@ -122,6 +122,9 @@ pub fn born(plural: &str, mut object: Value) -> Value {
     if plural == "pods" {
         object["status"] = json!({"phase": "Pending", "qosClass": "Burstable"});
     }
+    if plural == "customresourcedefinitions" {
+        object["status"] = json!({"conditions": [{"type": "Established", "status": "True"}]});
+    }
     if let Some(Value::Object(texts)) = object.as_object_mut().and_then(|it| it.remove("stringData")) {
         for (key, text) in texts {
             object["data"][key] = json!(BASE64_STANDARD.encode(text.as_str().unwrap_or_default()));

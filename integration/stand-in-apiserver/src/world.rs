@@ -152,3 +152,21 @@ pub fn pod(name: &str, token_seconds: u32) -> Value {
         },
     })
 }
+
+/// A namespaced kind of `example.com/v1` that takes any fields.
+pub fn crd(kind: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version =
+        json!({"name": "v1", "served": true, "storage": true, "subresources": {"status": {}}, "schema": schema});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.example.com")},
+        "spec": {"group": "example.com", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]},
+    })
+}
+
+pub fn grant(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "tenancy.x-k8s.io/v1alpha1", "kind": "TenantGrant", "metadata": {"name": name, "generation": 1}, "spec": spec})
+}

@@ -32,7 +32,7 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
         found.extend(vc.map(|vc| (target, vc)));
     }
     for (target, vc) in &found {
-        delete(&target.api, vc).await?;
+        delete(&target.api, vc, "VirtualCluster").await?;
     }
     for (target, vc) in &found {
         if options.wait {

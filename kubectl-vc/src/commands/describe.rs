@@ -1,15 +1,20 @@
 //! `kubectl vc describe`
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use clap::{Args, ValueEnum};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 use vc_tenancy::VirtualCluster;
 
 use crate::api::{Explain, is_ready};
 use crate::output::{columns, print, yaml};
-use crate::super_cluster::SuperCluster;
+use crate::settings::Settings;
+use crate::super_cluster::{Installation, SuperCluster};
+
+const ITEMS_IN_A_LINE: usize = 5;
 
 #[derive(Args)]
 pub struct Options {
@@ -18,6 +23,8 @@ pub struct Options {
     /// Print the VirtualCluster itself
     #[arg(short, long, value_enum)]
     output: Option<Format>,
+    #[command(flatten)]
+    installation: Installation,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -35,7 +42,13 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
         None => {}
     }
     let mut sections = vec![summary(&vc), conditions(&vc)];
-    sections.extend(usage(&vc));
+    // A tenant's owner need not have access to the installation's namespace either.
+    let settings = Settings::read(&cluster.client, &options.installation.system_namespace).await;
+    sections.extend(usage(&vc, settings.as_ref().ok().and_then(|it| it.report(&vc)?.quota.as_ref())));
+    match settings {
+        Ok(settings) => sections.extend([grants(&settings, &vc), policy(&settings, &vc)]),
+        Err(error) => sections.push(format!("The policy is not shown: {error}")),
+    }
     if let Some(root) = vc.cluster_key().filter(|_| vc.spec.imported.is_none()) {
         let pods = Api::<Pod>::namespaced(cluster.client.clone(), root).list(&ListParams::default()).await;
         // A tenant's owner need not have access to the root namespace.
@@ -75,11 +88,63 @@ fn conditions(vc: &VirtualCluster) -> String {
     columns([["CONDITION", "STATUS", "SINCE", "REASON", "MESSAGE"].map(String::from)].into_iter().chain(rows))
 }
 
-fn usage(vc: &VirtualCluster) -> Option<String> {
-    let (usage, quota) = (json!(vc.status.as_ref()?.usage.as_ref()?), json!(vc.spec.quota));
-    let row = |name| [name, usage[name].as_str().unwrap_or_default(), quota[name].as_str().unwrap_or("the operator's")];
-    let rows = usage.as_object()?.keys().map(|name| row(name.as_str()));
+/// `quota` is the one that holds, if that is known.
+fn usage(vc: &VirtualCluster, quota: Option<&Value>) -> Option<String> {
+    let used = amounts(&json!(vc.status.as_ref()?.usage.as_ref()?));
+    let limits = amounts(quota.unwrap_or(&json!(vc.spec.quota)));
+    let otherwise = if quota.is_some() { "none" } else { "the operator's" };
+    let names: BTreeSet<&String> = used.keys().chain(limits.keys()).collect();
+    let rows = names.into_iter().map(|name| {
+        [name.as_str(), used.get(name).map_or("0", String::as_str), limits.get(name).map_or(otherwise, String::as_str)]
+    });
     Some(columns([["RESOURCE", "USED", "QUOTA"]].into_iter().chain(rows)))
+}
+
+fn amounts(amounts: &Value) -> BTreeMap<String, String> {
+    let members = [amounts, &amounts["extended"]].into_iter().filter_map(Value::as_object).flatten();
+    members.filter_map(|(name, amount)| Some((name.clone(), amount.as_str()?.to_owned()))).collect()
+}
+
+fn grants(settings: &Settings, vc: &VirtualCluster) -> String {
+    let Some(report) = settings.report(vc) else {
+        return "Grants are left out below, as the tenant is not being synced.".into();
+    };
+    let rows = report.grants.grants.iter().map(|(name, outcome)| {
+        let problems = outcome.problems.iter().map(|(entry, cause)| format!("{entry}: {cause}"));
+        let notes: Vec<_> = problems.chain(outcome.pending.iter().map(|entry| format!("{entry}: waiting"))).collect();
+        [name.clone(), if notes.is_empty() { "applied".into() } else { notes.join("; ") }]
+    });
+    columns([["GRANT", "STATE"].map(String::from)].into_iter().chain(rows))
+}
+
+/// Without the quota, which stands beside the usage.
+fn policy(settings: &Settings, vc: &VirtualCluster) -> String {
+    let (policy, mut rows) = (settings.policy_of(vc), vec![["POLICY", "VALUE"].map(String::from)]);
+    for (key, value) in policy.as_object().into_iter().flatten().filter(|(key, _)| *key != "quota") {
+        match value.as_object().filter(|_| key == "network" || key == "metadata") {
+            Some(parts) => rows.extend(parts.iter().map(|(part, value)| [format!("{key}.{part}"), setting(value)])),
+            None if key == "ingressDomains" => {
+                let domains = setting(value).replace("$(NAMESPACE)", &vc.namespace().unwrap_or_default());
+                rows.push([key.clone(), domains.replace("$(NAME)", &vc.name_any())]);
+            }
+            None => rows.push([key.clone(), setting(value)]),
+        }
+    }
+    columns(rows)
+}
+
+fn setting(value: &Value) -> String {
+    let parts: Vec<String> = match value {
+        Value::Array(items) => items.iter().map(setting).collect(),
+        Value::Object(members) => members.iter().map(|(key, value)| format!("{key}={}", setting(value))).collect(),
+        Value::String(text) => Vec::from_iter((!text.is_empty()).then(|| text.clone())),
+        other => vec![other.to_string()],
+    };
+    if parts.is_empty() {
+        "none".into()
+    } else {
+        parts.chunks(ITEMS_IN_A_LINE).map(|line| line.join(", ")).collect::<Vec<_>>().join(",\n")
+    }
 }
 
 fn control_plane(pods: &[Pod]) -> String {

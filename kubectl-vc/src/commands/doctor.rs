@@ -9,7 +9,6 @@ mod packets;
 mod preparation;
 mod probes;
 mod report;
-mod settings;
 mod tenant;
 
 use anyhow::anyhow;

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use anyhow::ensure;
 use clap::Args;
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim};
-use kube::api::ListParams;
+use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
 use vc_tenancy::keys;
 
 use crate::access::Entrance;
 use crate::api::{Explain, delete};
+use crate::granted;
 use crate::output::print;
 use crate::super_cluster::SuperCluster;
 use crate::wait::State;
@@ -31,34 +32,35 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
     let state = State::of(&vc);
     ensure!(state == State::Ready, "{target} is not ready: {}", state.message());
     let entrance = Entrance::open(cluster, &vc, 0).await?;
-    let (tenant, all) = (entrance.client().await?, ListParams::default());
+    let tenant = entrance.client().await?;
     let kube_system =
         Api::<Namespace>::all(tenant.clone()).get("kube-system").await.explain("can't read the tenant")?;
     let known = vc.status.as_ref().and_then(|status| status.kube_system_uid.clone());
     ensure!(kube_system.uid() == known, "the etcd of {target} has lost its data; restore a snapshot first");
     let verdict = if options.yes { "deleted" } else { "is orphaned; --yes deletes it" };
-    let mut found = false;
+    let (mut kinds, mut found) = (granted::kinds(&tenant).await?, false);
+    kinds.push(ApiResource::erase::<PersistentVolumeClaim>(&()));
 
     for (original, namespace) in cluster.namespaces_of(&vc).await? {
-        // Copies are listed before originals, so that a new claim is never taken for an orphan.
-        let claims = Api::<PersistentVolumeClaim>::namespaced(cluster.client.clone(), &namespace.name_any());
-        let copies = claims.list(&all).await.explain("can't list claims")?;
-        let originals = Api::<PersistentVolumeClaim>::namespaced(tenant.clone(), &original).list(&all).await;
-        let uids: BTreeSet<_> =
-            originals.explain("can't list the tenant's claims")?.iter().filter_map(ResourceExt::uid).collect();
-        for claim in
-            copies.iter().filter(|claim| claim.annotations().get(keys::UID).is_some_and(|uid| !uids.contains(uid)))
-        {
-            if options.yes {
-                delete(&claims, claim).await?;
+        for kind in &kinds {
+            let copies = Api::namespaced_with(cluster.client.clone(), &namespace.name_any(), kind);
+            for orphan in orphans(&copies, &Api::namespaced_with(tenant.clone(), &original, kind), kind).await? {
+                if options.yes {
+                    delete(&copies, &orphan, &kind.kind).await?;
+                }
+                found = true;
+                print(&format!(
+                    "{} {}/{} {verdict}",
+                    kind.kind.to_lowercase(),
+                    namespace.name_any(),
+                    orphan.name_any()
+                ))?;
             }
-            found = true;
-            print(&format!("persistentvolumeclaim {}/{} {verdict}", namespace.name_any(), claim.name_any()))?;
         }
         let remains = Api::<Namespace>::all(tenant.clone()).get_opt(&original).await;
         if remains.explain("can't read the tenant's namespace")?.is_none() {
             if options.yes {
-                delete(&Api::all(cluster.client.clone()), &namespace).await?;
+                delete(&Api::all(cluster.client.clone()), &namespace, "Namespace").await?;
             }
             found = true;
             print(&format!("namespace {} {verdict}", namespace.name_any()))?;
@@ -68,4 +70,27 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
         eprintln!("Nothing of {target} is orphaned.");
     }
     Ok(())
+}
+
+/// The copies whose originals the tenant no longer has.
+async fn orphans(
+    copies: &Api<DynamicObject>,
+    originals: &Api<DynamicObject>,
+    kind: &ApiResource,
+) -> anyhow::Result<Vec<DynamicObject>> {
+    // Controllers pass a custom resource's annotations on to what they make, but never give it the label of a claim's copy.
+    let label = if kind.group.is_empty() { keys::VC_NAME } else { keys::GRANTED };
+    // Copies are listed before originals, so that a new object is never taken for an orphan.
+    let mut copies = match copies.list(&ListParams::default().labels(label)).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => return Ok(Vec::new()),
+        listed => listed.explain(format_args!("can't list {}", kind.plural))?.items,
+    };
+    let originals = originals.list_metadata(&ListParams::default()).await;
+    let originals = originals.explain(format_args!("can't list the tenant's {}", kind.plural))?;
+    let uids: BTreeSet<_> = originals.iter().filter_map(ResourceExt::uid).collect();
+    let is_made_by_a_controller = |copy: &DynamicObject| !kind.group.is_empty() && !copy.owner_references().is_empty();
+    copies.retain(|copy| {
+        copy.annotations().get(keys::UID).is_some_and(|uid| !uids.contains(uid)) && !is_made_by_a_controller(copy)
+    });
+    Ok(copies)
 }

@@ -12,16 +12,17 @@ use vc_tenancy::{VirtualCluster, keys, names};
 
 use crate::access::Entrance;
 use crate::api::Explain;
+use crate::granted;
 use crate::output::print;
 use crate::super_cluster::SuperCluster;
 use crate::wait::State;
 
 /// The namespaced kinds that the syncer copies down, each with the case in which it does not.
-const COPIED: [(&str, &str); 11] = [
+const COPIED: [(&str, &str); 12] = [
     ("Pod", "a pod with scheduling gates waits in the tenant"),
     ("Service", "default/kubernetes and the syncer's own ExternalName Service are not copied"),
     ("ConfigMap", ""),
-    ("Secret", "a Secret is copied only while a pod or an Ingress names it"),
+    ("Secret", "a Secret is copied only while a pod, an Ingress or a granted resource names it"),
     ("ServiceAccount", ""),
     ("PersistentVolumeClaim", ""),
     ("Endpoints", "hand-written ones go down as EndpointSlices"),
@@ -29,7 +30,9 @@ const COPIED: [(&str, &str); 11] = [
     ("Ingress", "Ingresses are copied only if the chart's syncer.ingress is set"),
     ("NetworkPolicy", ""),
     ("PodDisruptionBudget", ""),
+    ("ResourceClaim", "claims are copied only if a TenantGrant shares their DeviceClass"),
 ];
+const IF_GRANTED: &str = "its kind is copied only while a TenantGrant names it, and a route only to a granted Gateway";
 const MAX_EVENTS: usize = 5;
 
 #[derive(Args)]
@@ -67,7 +70,9 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
         );
     };
 
-    let mut lines = vec![format!("{subject} {}", whereabouts(cluster, &vc, &resource, &object).await?)];
+    let is_granted =
+        granted::kinds(&tenant).await?.iter().any(|it| (&it.group, &it.plural) == (&resource.group, &resource.plural));
+    let mut lines = vec![format!("{subject} {}", whereabouts(cluster, &vc, (&resource, is_granted), &object).await?)];
     let state = State::of(&vc);
     if state != State::Ready {
         lines.push(format!("The tenant is not ready: {}", state.message()));
@@ -79,17 +84,23 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
 async fn whereabouts(
     cluster: &SuperCluster,
     vc: &VirtualCluster,
-    resource: &ApiResource,
+    (resource, is_granted): (&ApiResource, bool),
     object: &DynamicObject,
 ) -> anyhow::Result<String> {
+    let is_image = object.labels().contains_key(keys::MIRROR)
+        && object.annotations().get(keys::NAME) == object.metadata.name.as_ref();
+    if is_image && object.namespace().is_some() {
+        return Ok("has come up from the super cluster, by a TenantGrant".into());
+    }
     let is_built_in = !resource.group.contains('.') || resource.group.ends_with(".k8s.io");
     let exception =
         COPIED.iter().find(|(kind, _)| is_built_in && *kind == resource.kind).map(|(_, exception)| *exception);
     let is_namespace = is_built_in && resource.kind == "Namespace";
-    let Some(exception) = exception.or(is_namespace.then_some("")) else {
+    let Some(exception) = exception.or(is_namespace.then_some("")).or(is_granted.then_some(IF_GRANTED)) else {
         return Ok(match object.labels().get(vc_tenancy::keys::MANAGED_BY).map(String::as_str) {
             Some(vc_tenancy::SYNCER) => "was put into the tenant by vc-syncer, and has no copy".into(),
-            _ => "stays in the tenant, as all of its kind do; only pods and what they need are copied".into(),
+            _ => "stays in the tenant, as all of its kind do; only pods, what they need and granted kinds are copied"
+                .into(),
         });
     };
 

@@ -9,11 +9,13 @@ use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
+use kube::core::GroupVersionKind;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
-use vc_tenancy::VirtualCluster;
+use vc_tenancy::{COPY_FINALIZER, VirtualCluster};
 
 use crate::halt::{Cause, Halt};
 use crate::root::Root;
@@ -57,10 +59,37 @@ pub async fn detach(vc: &VirtualCluster, root: &Root) -> Result<Option<Cause>, H
                 Err(kube::Error::Api(status)) if status.code == 404 => {}
                 outcome => outcome?,
             }
+            release_custom_resources(&client).await?;
         }
         Ok(())
     };
     Ok(tenant_api::ask(kubeconfig, clean).await.err())
+}
+
+/// Granted CRDs and their objects are the tenant's to keep, but no deletion may wait for the syncer any more.
+async fn release_custom_resources(client: &Client) -> kube::Result<()> {
+    let granted = ListParams::default().labels(vc_tenancy::keys::MIRROR);
+    for crd in Api::<CustomResourceDefinition>::all(client.clone()).list(&granted).await? {
+        let Some(version) = crd.spec.versions.iter().find(|version| version.served && version.storage) else {
+            continue;
+        };
+        let kind = GroupVersionKind::gvk(&crd.spec.group, &version.name, &crd.spec.names.kind);
+        let kind = ApiResource::from_gvk_with_plural(&kind, &crd.spec.names.plural);
+        for mut object in
+            Api::<DynamicObject>::all_with(client.clone(), &kind).list_metadata(&ListParams::default()).await?
+        {
+            if object.finalizers_mut().extract_if(.., |finalizer| finalizer == COPY_FINALIZER).count() > 0 {
+                let release = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": object.finalizers()}});
+                let api = Api::<DynamicObject>::namespaced_with(
+                    client.clone(),
+                    &object.namespace().unwrap_or_default(),
+                    &kind,
+                );
+                api.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(release)).await?;
+            }
+        }
+    }
+    Ok(())
 }
 
 async fn remove(client: &Client, kind: &ApiResource) -> kube::Result<()> {

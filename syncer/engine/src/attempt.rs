@@ -66,6 +66,10 @@ pub async fn run(tenant: &Context, started: Started<Job>) -> Ending {
 
 async fn reconcile(tenant: &Context, handler: &Handler, job: &Job) -> Outcome {
     let applies = handler.applies_to(tenant);
+    // What limits a tenant must not depend on a kind that it can break.
+    if applies && handler.is_granted.is_some() && !tenant.cluster.is_listed(job.kind) {
+        (handler.without_grant)(tenant, handler.kind, &job.key).await?;
+    }
     for (side, cluster) in [(Side::Tenant, &tenant.cluster), (Side::Super, &tenant.super_cluster)] {
         if applies && handler.filter(side).is_some() && !cluster.is_listed(job.kind) {
             return Err(Problem::Waiting(format!("both clusters to serve {}", job.kind.resource().plural)));

@@ -3,7 +3,7 @@
 use futures::future::BoxFuture;
 use serde_json::Value;
 use syncer_cache::{Change, Entry, Kind, Side};
-use syncer_translate::policy::quota::Usage;
+use syncer_translate::policy::quota::{Amount, Usage};
 use syncer_translate::{Key, Refusal};
 
 use crate::outcome::{Next, Outcome};
@@ -36,7 +36,7 @@ pub struct Handler<C, P> {
     pub reconcile: Reconcile<C>,
     /// For a kind that takes a grant: whether the tenant has it at present. No trouble with it holds up other kinds.
     pub is_granted: Option<fn(&C, Kind) -> bool>,
-    /// The job in a tenant that does not, where the kind is not watched.
+    /// The job in a tenant that does not, or whose objects of the kind can't be listed.
     pub without_grant: Reconcile<C>,
     /// The changes, of any kind, that concern its objects. An object's own changes always bring its job.
     pub interests: Vec<Interest<C, P>>,
@@ -53,6 +53,8 @@ pub struct Handler<C, P> {
     pub usage: fn(&Value) -> Usage,
     /// The same for a copy that is there already, if that differs.
     pub usage_of_copy: Option<fn(&Value) -> Usage>,
+    /// What the number of its objects is limited as, if they don't say so themselves.
+    pub counts_as: Option<Amount>,
     /// Whether an object in the copy's place, which does not copy the original, may be taken over.
     pub adopts: fn(&Entry, &Value) -> bool,
     /// Whether the tenant's labels and annotations go down. If not, the copy's are the operator's to set.
@@ -92,6 +94,7 @@ impl<C, P> Handler<C, P> {
             warnings: |_, _| Vec::new(),
             usage: |_| Usage::default(),
             usage_of_copy: None,
+            counts_as: None,
             adopts: |_, _| false,
             copies_metadata: true,
             has_prepared: None,

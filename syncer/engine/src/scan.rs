@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use syncer_cache::{Entry, Kind, Side};
 use syncer_translate::Key;
+use syncer_translate::policy::quota::Usage;
 
 use crate::context::{Context, Handler};
 use crate::handler::Flow;
@@ -87,6 +88,7 @@ pub fn charge_what_exists(tenant: &Context) {
         for (key, sides) in pairs(tenant, handler.kind) {
             let Some(copy) = sides.in_super else { continue };
             let usage = handler.usage_of_copy.unwrap_or(handler.usage)(&copy.value());
+            let usage = usage.max(handler.counts_as.clone().map(Usage::one).unwrap_or_default());
             let bytes = sides.in_tenant.map_or(copy.size, |original| original.size.min(copy.size));
             tenant.ledger().record(&(handler.kind, key), usage.with_bytes(bytes));
         }

@@ -10,6 +10,7 @@ pub use syncer_engine::ownership::NAMESPACE;
 use syncer_translate::json::{Json, Strings};
 use syncer_translate::network::openings::NODE_DNS;
 use syncer_translate::network::rules;
+use syncer_translate::pod::networking::API_SERVER_VARIABLES;
 use syncer_translate::pod::references::{self, Referent};
 use syncer_translate::policy::survey;
 use syncer_translate::reserved::Reserved;
@@ -54,13 +55,13 @@ pub static ENDPOINT_SLICE: Kind =
 pub static CONFIG_MAP: Kind = Kind(&Definition {
     keep: Keep::DigestOf(CONTENT),
     reserved: Reserved::CONFIG_MAPS,
-    tags: image_tags,
+    tags: config_tags,
     ..plain("v1", "ConfigMap", "configmaps")
 });
 pub static SECRET: Kind = Kind(&Definition {
     keep: Keep::DigestOf(CONTENT),
     reserved: Reserved::SECRETS,
-    tags: image_tags,
+    tags: config_tags,
     ..Definition::of(SECRETS)
 });
 pub static NETWORK_POLICY: Kind = Kind(&Definition {
@@ -93,6 +94,8 @@ pub static BOUND_TO: Index = Index::new("bound-to");
 pub static USES_NODE_DNS: Index = Index::new("uses-node-dns");
 /// On a tenant's object that may be an image of the super cluster's. It has no value.
 pub static IMAGE: Index = Index::new("image");
+/// On a tenant's ConfigMap or Secret that may have a key such as `KUBERNETES_SERVICE_HOST`. It has no value.
+pub static NAMES_API_SERVER: Index = Index::new("names-api-server");
 /// The root namespace of a controller-manager that takes a node without a fresh Lease for dead.
 pub static MONITORS_NODES: Index = Index::new("monitors-nodes");
 
@@ -116,6 +119,13 @@ pub fn claim_of(volume: &Entry) -> Option<&Key> {
 fn image_tags(side: Side, _: &str, object: &Fields<'_>) -> Vec<Tag> {
     let is_marked = side == Side::Tenant && object.get("metadata").is_some_and(|it| it.get().contains(keys::MIRROR));
     Vec::from_iter(is_marked.then(|| IMAGE.key(Key::first())))
+}
+
+fn config_tags(side: Side, namespace: &str, object: &Fields<'_>) -> Vec<Tag> {
+    let has_key = side == Side::Tenant && object.get("data").is_some_and(|it| it.get().contains(API_SERVER_VARIABLES));
+    let mut tags = image_tags(side, namespace, object);
+    tags.extend(has_key.then(|| NAMES_API_SERVER.key(Key::first())));
+    tags
 }
 
 fn address_tag(text: &Value) -> Option<Tag> {

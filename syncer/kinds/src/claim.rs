@@ -4,7 +4,7 @@ mod selection;
 
 use serde_json::{Value, json};
 use syncer_cache::api::Deletion;
-use syncer_cache::{Change, Part, Side};
+use syncer_cache::{Part, Side};
 use syncer_engine::{Context, Handler, Interest, Next, Outcome, Pair, Problem};
 use syncer_translate::grants::SNAPSHOTS;
 use syncer_translate::json::{Json, is_set};
@@ -32,7 +32,7 @@ pub fn handler() -> Handler {
     Handler {
         interests: vec![
             Interest::InTenant(Side::Tenant, CLAIM, deletions::on_original),
-            Interest::InTenant(Side::Super, CLAIM, on_copy),
+            Interest::InTenant(Side::Super, CLAIM, deletions::on_copy),
             Interest::InTenant(Side::Super, CLAIM, selection::on_copy),
         ],
         check,
@@ -44,12 +44,6 @@ pub fn handler() -> Handler {
 
 fn requested(claim: &Value) -> Quantity {
     Quantity::of(&claim["spec"]["resources"]["requests"]["storage"])
-}
-
-fn on_copy(tenant: &Context, key: &Key, change: &Change) {
-    if change.new.is_none() {
-        deletions::forget(tenant, CLAIM, key);
-    }
 }
 
 fn check(tenant: &Context, claim: &Value) -> Result<(), Refusal> {

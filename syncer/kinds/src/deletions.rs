@@ -1,4 +1,4 @@
-//! Which claims and custom resources a tenant was seen to delete. One that is merely missing may have been lost with the
+//! Which claims, custom resources and namespaces a tenant was seen to delete. One that is merely missing may have been lost with the
 //! tenant's etcd, and its data stays until the operator prunes it.
 
 use std::collections::{HashMap, HashSet};
@@ -41,7 +41,13 @@ pub fn note(tenant: &Context, kind: Kind, key: &Key, original: &Entry, is_delete
     }
 }
 
-pub fn forget(tenant: &Context, kind: Kind, key: &Key) {
+pub fn on_copy(tenant: &Context, key: &Key, change: &Change) {
+    if change.new.is_none() {
+        forget(tenant, change.kind, key);
+    }
+}
+
+fn forget(tenant: &Context, kind: Kind, key: &Key) {
     lock(&tenant.state::<Verdicts>().0).remove(&(kind, key.clone()));
 }
 

@@ -1,24 +1,35 @@
 //! Namespaces go down, with the marks that prove whose they are, Pod Security labels and a network boundary.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use syncer_cache::api::{ApiError, Deletion};
 use syncer_cache::{Change, Entry, Side};
 use syncer_engine::{Context, Handler, Interest, Next, Outcome, Pair, Problem};
+use syncer_translate::json::Json;
 use syncer_translate::namespace::translate;
 use syncer_translate::policy::quota::{Amount, Usage};
 use syncer_translate::{Key, Refusal, refuse};
 
 use crate::catalog::{CLAIM, NAMESPACE};
-use crate::{network, offers};
+use crate::offers::{self, Role};
+use crate::{deletions, network};
+
+/// On a copy: the CRDs whose objects may be in it, joined by commas. It stays when their grant goes.
+const MAY_HOLD: &str = "tenancy.x-k8s.io/may-hold";
 
 pub fn handler() -> Handler {
     Handler {
         // All of them, to know root namespaces and to see collisions.
         super_filter: Some(""),
-        interests: [Interest::InTenant(Side::Super, CLAIM, on_claim)]
-            .into_iter()
-            .chain(network::boundary_interests())
-            .collect(),
+        interests: [
+            Interest::InTenant(Side::Super, CLAIM, on_claim),
+            Interest::InTenant(Side::Tenant, NAMESPACE, deletions::on_original),
+            Interest::InTenant(Side::Super, NAMESPACE, deletions::on_copy),
+        ]
+        .into_iter()
+        .chain(network::boundary_interests())
+        .collect(),
         check,
         usage: |_| Usage::one(Amount::Namespaces),
         // One of the tenant's that has not been deleted is being kept for its claims.
@@ -51,6 +62,19 @@ async fn holds_data(tenant: &Context, super_namespace: &str) -> Result<bool, Api
     Ok(found)
 }
 
+fn crds_in(copy: &Entry) -> BTreeSet<String> {
+    let copy = if copy.mentions(MAY_HOLD) { copy.value() } else { Value::Null };
+    copy["metadata"]["annotations"][MAY_HOLD].text().split_terminator(',').map(String::from).collect()
+}
+
+/// The syncer may no longer list those, so such a namespace goes only if the tenant was seen to delete it.
+async fn may_hold_revoked(tenant: &Context, key: &Key, copy: &Entry) -> Result<bool, ApiError> {
+    let exists = |crd: &String| tenant.super_cluster.cached(offers::DEFINITION, &Key::global(crd)).is_some();
+    let has_revoked = crds_in(copy).iter().any(|crd| !tenant.profile.grants.crds.contains_key(crd) && exists(crd));
+    Ok(has_revoked
+        && !deletions::was_deleted(tenant, NAMESPACE, key, copy.origin.as_deref().unwrap_or_default()).await?)
+}
+
 fn check(tenant: &Context, namespace: &Value) -> Result<(), Refusal> {
     let key = Key::of(namespace);
     let existing = tenant.super_cluster.cached(NAMESPACE, &tenant.target(NAMESPACE, &key));
@@ -62,8 +86,10 @@ fn check(tenant: &Context, namespace: &Value) -> Result<(), Refusal> {
 
 async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
     let pair = Pair::load(tenant, NAMESPACE, key)?;
-    let is_kept =
-        pair.stale_copy().is_some_and(|copy| !copy.deleting) && holds_data(tenant, pair.target.name()).await?;
+    let is_kept = match pair.stale_copy().filter(|copy| !copy.deleting) {
+        Some(copy) => holds_data(tenant, pair.target.name()).await? || may_hold_revoked(tenant, key, copy).await?,
+        None => false,
+    };
     let original = if is_kept { pair.original.clone() } else { pair.current_original(Deletion::default()).await? };
     let Some(original) = original else {
         network::forget(tenant, key.name());
@@ -78,7 +104,10 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
     let object = original.value();
     check(tenant, &object)?;
     pair.charge(&original, &object)?;
-    let desired = translate(&tenant.profile, &pair.target, &object);
+    let mut desired = translate(&tenant.profile, &pair.target, &object);
+    let mut crds = pair.copy.as_deref().map(crds_in).unwrap_or_default();
+    crds.extend(tenant.profile.grants.crds.keys().filter(|crd| Role::of(crd).holds_data()).cloned());
+    desired.at("metadata").at("annotations").set(MAY_HOLD, (!crds.is_empty()).then(|| Vec::from_iter(crds).join(",")));
     pair.apply(&desired, &[]).await?;
     network::ensure_boundary(tenant, key.name(), pair.target.name()).await?;
     Ok(Next::Rest)

@@ -2,6 +2,7 @@
 
 mod creation;
 mod ending;
+mod env_from;
 mod gate;
 mod pacing;
 mod review;

@@ -91,7 +91,10 @@ fn status(tenant: &Context, namespace: &str, problem: &Problem) -> Value {
 fn check(tenant: &Context, handler: &Handler, request: &Value, object: &Value) -> Result<(), Problem> {
     judge(tenant, handler, &request["oldObject"], object)?;
     let usage = (handler.usage)(object).with_bytes(object.to_string().len());
-    Ok(tenant.ledger().hold(&(handler.kind, Key::of(object)), usage, Instant::now(), request["dryRun"] == true)?)
+    // Room that is kept for an object without a name yet would never be found again.
+    let key = Key::of(object);
+    let keeps_no_room = request["dryRun"] == true || key.name().is_empty();
+    Ok(tenant.ledger().hold(&(handler.kind, key), usage, Instant::now(), keeps_no_room)?)
 }
 
 fn judge(tenant: &Context, handler: &Handler, old: &Value, object: &Value) -> Result<(), Refusal> {

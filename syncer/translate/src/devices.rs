@@ -40,6 +40,22 @@ pub fn usage(claim: &Value) -> Usage {
     Usage::default().with(Amount::Devices, Quantity(devices.saturating_mul(1000)))
 }
 
+/// The next status of a tenant's claim on its way to `wanted`. An apiserver lets an allocation go, but not change.
+pub fn next_status(present: &Value, mut wanted: Value) -> Value {
+    // An older apiserver drops the other fields.
+    let devices = |status: &Value| -> Vec<[Value; 4]> {
+        let results = status["allocation"]["devices"]["results"].items().iter();
+        results.map(|result| ["request", "driver", "pool", "device"].map(|field| result[field].clone())).collect()
+    };
+    if wanted["allocation"].is_null() || (!present["allocation"].is_null() && devices(present) != devices(&wanted)) {
+        return json!({});
+    }
+    if !present["allocation"].is_null() {
+        wanted.copy_from(present, &["allocation"]);
+    }
+    wanted
+}
+
 /// A pod's `resourceClaims`, with the claim that the tenant's controller-manager has made in place of each template.
 /// The error names one that it has yet to make.
 pub fn claims_of(pod: &Value) -> Result<Vec<Value>, &str> {
@@ -72,6 +88,15 @@ mod tests {
                 .unwrap_err()
                 .contains("adminAccess")
         );
+    }
+
+    #[test]
+    fn another_device_takes_two_writes_and_a_field_that_the_tenant_drops_none() {
+        let status = |result: Value| json!({"allocation": {"devices": {"results": [result]}}});
+        let (first, second) = (status(json!({"device": "a"})), status(json!({"device": "b"})));
+        assert_eq!(next_status(&first, second.clone()), json!({}));
+        assert_eq!(next_status(&json!({}), second.clone()), second);
+        assert_eq!(next_status(&first, status(json!({"device": "a", "shareID": "x"}))), first);
     }
 
     #[test]

@@ -48,6 +48,16 @@ pub fn spec(profile: &Profile, route: &Value) -> Result<Option<Value>, Refusal> 
     Ok(Some(spec))
 }
 
+/// Whether the tenant still has the Gateways and hosts that the spec of a copy names.
+pub fn is_granted(profile: &Profile, spec: &Value) -> bool {
+    let is_shared = |parent: &Value| {
+        let gateway = Key::new(parent["namespace"].text(), parent["name"].text());
+        profile.grants.shared(SharedKind::Gateway).any(|share| share.from == gateway)
+    };
+    spec["parentRefs"].items().iter().all(is_shared)
+        && check_hostnames(&profile.policy.ingress_domains, spec["hostnames"].items()).is_ok()
+}
+
 fn check_hostnames(domains: &[String], hostnames: &[Value]) -> Result<(), Refusal> {
     if domains.iter().any(|domain| domain == "*") {
         return Ok(());
@@ -157,6 +167,9 @@ mod tests {
         let spec = spec(&profile(), &route(json!({}))).unwrap().unwrap();
         let parent = json!({"group": GROUP, "kind": "Gateway", "namespace": "platform", "name": "public", "sectionName": "https"});
         assert_eq!(spec["parentRefs"], json!([parent]));
+        assert!(
+            is_granted(&profile(), &spec) && !is_granted(&granted(json!({"ingressDomains": ["*"]}), json!({})), &spec)
+        );
         assert_eq!(Vec::from_iter(backends(&spec)), [&json!({"name": "web", "port": 80})]);
         for parent in [json!({"name": "public", "namespace": "platform"}), json!({"name": "front", "kind": "Service"})]
         {

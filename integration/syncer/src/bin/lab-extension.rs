@@ -1,6 +1,7 @@
 //! An admission webhook and an aggregated API, for tests to run as a pod. Its certificate is in `/tls`.
 //!
-//! `POST /inject` adds a sidecar to a pod, as a service mesh does. `/apis/GROUP/v1/greetings` greets its caller.
+//! `POST /inject` adds a sidecar to a pod, as a service mesh does. `POST /drop/FIELD` removes a field of its spec, as an
+//! older apiserver does. `/apis/GROUP/v1/greetings` greets its caller.
 
 use std::sync::Arc;
 
@@ -43,7 +44,11 @@ async fn main() -> anyhow::Result<()> {
 async fn answer(request: Request<Incoming>) -> anyhow::Result<Response<String>> {
     let (head, body) = request.into_parts();
     let reply = match *head.uri.path().split('/').skip(1).collect::<Vec<_>>() {
-        ["inject"] => inject(&serde_json::from_slice(&body.collect().await?.to_bytes())?),
+        ["inject"] => patched(&serde_json::from_slice(&body.collect().await?.to_bytes())?, sidecar()),
+        ["drop", field] => {
+            let removal = json!([{"op": "remove", "path": format!("/spec/{field}")}]);
+            patched(&serde_json::from_slice(&body.collect().await?.to_bytes())?, removal)
+        }
         ["apis", group, "v1"] => {
             json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": format!("{group}/v1"), "resources": [
                 {"name": "greetings", "singularName": "greeting", "kind": "Greeting", "namespaced": false, "verbs": ["get"]},
@@ -58,9 +63,12 @@ async fn answer(request: Request<Incoming>) -> anyhow::Result<Response<String>> 
     Ok(Response::builder().header("content-type", "application/json").body(reply.to_string())?)
 }
 
-fn inject(review: &Value) -> Value {
+fn sidecar() -> Value {
     let requests = json!({"resources": {"requests": {"cpu": "1m"}}});
-    let patch = json!([{"op": "add", "path": "/spec/containers/0", "value": container("guard", IDLE, requests)}]);
+    json!([{"op": "add", "path": "/spec/containers/0", "value": container("guard", IDLE, requests)}])
+}
+
+fn patched(review: &Value, patch: Value) -> Value {
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": {
         "uid": review["request"]["uid"],
         "allowed": true,

@@ -33,16 +33,21 @@ fn serve(site: &Site) -> Value {
     json!({"caBundle": BASE64_STANDARD.encode(issued.cert.pem()), "service": {"namespace": site.name(), "name": "extension"}})
 }
 
-/// Has the server add its sidecar to the pods labelled `inject=SITE`, and returns such a pod.
-fn inject(site: &Site, mut server: Value) -> (Temporary, Value) {
-    server["service"]["path"] = "/inject".into();
+/// Has the server called at this path for the pods labelled `inject=SITE`.
+fn register(site: &Site, mut server: Value, path: &str) -> Temporary {
+    server["service"]["path"] = path.into();
     let webhook = json!({
         "name": "inject.example.com", "clientConfig": server, "sideEffects": "None", "admissionReviewVersions": ["v1"],
         "objectSelector": {"matchLabels": {"inject": site.name()}},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
     });
     let kind = "admissionregistration.k8s.io/v1/MutatingWebhookConfiguration";
-    let configuration = Temporary::new(site, object(kind, site.name(), json!({"webhooks": [webhook]})));
+    Temporary::new(site, object(kind, site.name(), json!({"webhooks": [webhook]})))
+}
+
+/// Has the server add its sidecar to those, and returns such a pod.
+fn inject(site: &Site, server: Value) -> (Temporary, Value) {
+    let configuration = register(site, server, "/inject");
     let manifest = best_effort(pod("meshed", IDLE, json!({"metadata": {"labels": {"inject": site.name()}}})));
     eventually_eq("the webhook to answer", Ok("guard main".to_owned()), || {
         let mut trial = site.command(&["create", "--dry-run=server", "--filename=-"]);
@@ -91,4 +96,21 @@ fn a_sidecar_of_the_super_cluster_stays_hidden() {
     let description = site.kubectl(&["describe", "pod/meshed"]);
     assert!(!description.contains("guard"), "{description}");
     assert_eq!(site.real().field("pod/meshed", ".spec.containers[0].image"), real["spec"]["containers"][0]["image"]);
+}
+
+/// The webhook is a stand-in for a super cluster whose Kubernetes does not have the field.
+#[test]
+fn a_pod_does_not_run_without_the_user_namespace_that_it_asks_for() {
+    let (older, site) = (Site::in_super_cluster(), Site::in_tenant("alpha"));
+    let _webhook = register(&older, serve(&older), "/drop/hostUsers");
+    let confined =
+        pod("confined", IDLE, json!({"metadata": {"labels": {"inject": older.name()}}, "spec": {"hostUsers": false}}));
+    eventually_eq("the field to be dropped", Ok(String::new()), || {
+        let mut trial =
+            older.command(&["create", "--dry-run=server", "--filename=-", "--output=jsonpath={.spec.hostUsers}"]);
+        trial.input(confined.to_string()).attempt()
+    });
+    site.apply(confined);
+    site.await_event("pod/confined", "does not support spec.hostUsers");
+    assert!(!site.real().exists("pod/confined"));
 }

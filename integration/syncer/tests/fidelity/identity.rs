@@ -9,6 +9,7 @@ like_kubernetes!(
     a_token_is_its_clusters_and_ends_with_its_pod,
     the_downward_api_shows_what_the_owner_wrote,
     service_variables_come_before_the_pods_own,
+    env_from_overrides_the_apiservers_address,
 );
 
 /// Whom the cluster takes the bearer of a token for.
@@ -87,6 +88,11 @@ fn the_downward_api_shows_what_the_owner_wrote(site: &Site) {
     );
 
     // A kubelet adds two annotations of its own.
+    let added = site.shell("p", "grep '^kubernetes.io/config' /plain/annotations | sed 's/[0-9]/0/g'");
+    assert_eq!(
+        added,
+        "kubernetes.io/config.seen=\"0000-00-00T00:00:00.000000000Z\"\nkubernetes.io/config.source=\"api\""
+    );
     let files = |folder| format!("cd /{folder}; grep -hv '^kubernetes.io/config' labels annotations absent memory");
     for folder in ["plain", "projected"] {
         let wanted = "app=\"p\"\ntopology.kubernetes.io/shelf=\"top\"\nnote=\"$(V0) \\\"é\\\"\\n\\t.\"\n64";
@@ -140,4 +146,17 @@ fn service_variables_come_before_the_pods_own(site: &Site) {
              MY_SHOP_SERVICE_PORT_WEB_UI=80\nURL=http://{shop}:80"
         )
     );
+}
+
+fn env_from_overrides_the_apiservers_address(site: &Site) {
+    site.apply(list([
+        object("ConfigMap", "whole", json!({"data": {"KUBERNETES_SERVICE_HOST": "elsewhere"}})),
+        object("Secret", "part", json!({"stringData": {"443_TCP_ADDR": "too"}})),
+    ]));
+    let sources =
+        json!([{"configMapRef": {"name": "whole"}}, {"secretRef": {"name": "part"}, "prefix": "KUBERNETES_PORT_"}]);
+    site.apply(pod_with_volumes("p", json!([]), json!({"envFrom": sources}), json!({})));
+    let own = site.within("default").field("service/kubernetes", ".spec.clusterIP");
+    let script = "echo $KUBERNETES_SERVICE_HOST $KUBERNETES_PORT_443_TCP_ADDR $KUBERNETES_PORT";
+    site.await_output("p", script, &format!("elsewhere too tcp://{own}:443"));
 }

@@ -81,6 +81,14 @@ fn the_python_client_and_kube_rs_work() {
     await_protocols(&namespace, &["exec SPDY/3.1 v4.channel.k8s.io", over_v4[0], over_v4[1]]);
 }
 
+#[test]
+#[ignore = "slow: 300 sessions"]
+fn the_python_client_of_version_30_sees_every_session_end() {
+    let namespace = web_server(&Tenant::shared("alpha"), "old-python");
+    let script = lab::integration().join("vn-agent/tests/old_python_client.py");
+    namespace.program(tool("old-python")).arg(script).arg(namespace.name()).succeeds();
+}
+
 /// With these gates off, an apiserver passes WebSockets on untouched, as those from 1.36 may.
 #[test]
 #[ignore = "slow: needs a tenant of its own"]

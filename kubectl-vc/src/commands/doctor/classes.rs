@@ -6,8 +6,8 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
 use super::report::Finding;
-use super::settings::Settings;
 use crate::api::Explain;
+use crate::settings::Settings;
 
 pub const FIX: &str = "name the same classes in the chart's syncer.policy.runtimeClasses and kataRoutes.runtimeClasses";
 

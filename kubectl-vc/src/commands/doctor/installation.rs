@@ -7,7 +7,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::ListParams;
 use kube::{Api, Client, CustomResourceExt, ResourceExt};
 use serde_json::{Value, json};
-use vc_tenancy::{ClusterVersion, VirtualCluster};
+use vc_tenancy::{ClusterVersion, TenantGrant, VirtualCluster};
 
 use super::report::Report;
 use super::{classes, firewall, needs};
@@ -55,7 +55,7 @@ async fn crds(client: &Client) -> anyhow::Result<String> {
             .map(|fields| fields.keys().cloned().collect::<Vec<_>>())
             .unwrap_or_default()
     };
-    for wanted in [VirtualCluster::crd(), ClusterVersion::crd()] {
+    for wanted in [VirtualCluster::crd(), ClusterVersion::crd(), TenantGrant::crd()] {
         let name = wanted.name_any();
         let found = Api::all(client.clone()).get_opt(&name).await.explain("can't read them")?;
         let known = fields(&found.with_context(|| format!("{name} is not installed"))?);

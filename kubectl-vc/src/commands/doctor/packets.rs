@@ -18,8 +18,8 @@ use vc_tenancy::{VirtualCluster, names};
 use super::classes;
 use super::probes::{self, Probe};
 use super::report::{Finding, Report};
-use super::settings::Settings;
 use super::tenant::Access;
+use crate::settings::Settings;
 use crate::super_cluster::SuperCluster;
 
 const PROBES: [&str; 2] = ["first", "second"];

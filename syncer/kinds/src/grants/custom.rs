@@ -13,7 +13,7 @@ use syncer_translate::json::{Json, fingerprint};
 use syncer_translate::policy::quota::{Amount, Usage};
 use syncer_translate::{Key, Refusal, refuse, withheld};
 use vc_tenancy::names::short_hash;
-use vc_tenancy::{ReferenceFlow, keys};
+use vc_tenancy::{COPY_FINALIZER, ReferenceFlow, keys};
 
 use super::{shared_objects, snapshots};
 use crate::catalog::{NAMESPACE, SECRET};
@@ -22,8 +22,6 @@ use crate::prerequisites::bring_down;
 use crate::sources::{self, Provenance};
 use crate::{deletions, references};
 
-/// Keeps a tenant's object until its copy has gone, and so until the super cluster's controller has cleaned up.
-pub const FINALIZER: &str = "tenancy.x-k8s.io/copy";
 /// On a copy: the digest of the original that it was made from, and a hash of all else that went into it.
 const SOURCE: &str = "tenancy.x-k8s.io/source";
 /// No object has this version, so an apply with it can only create.
@@ -38,9 +36,11 @@ pub fn handler(kind: Kind) -> Option<Handler> {
         super_filter: Some(intern(&format!("labelSelector={}%3D{}", keys::GRANTED, label(kind.resource())))?),
         interests: vec![
             Interest::InTenant(Side::Tenant, kind, deletions::on_original),
+            Interest::InTenant(Side::Super, kind, deletions::on_copy),
             Interest::InTenant(Side::Super, kind, on_copy),
         ],
         without_grant: |tenant, kind, key| Box::pin(async move { without_grant(tenant, kind, key) }),
+        counts_as: Some(count(kind)),
         warnings: |tenant, object| withheld::warnings(&tenant.profile.filter, &object["metadata"]),
         ..Handler::down(kind, |tenant, kind, key| Box::pin(reconcile(tenant, kind, key)))
     })
@@ -50,8 +50,12 @@ fn label(resource: &Resource) -> String {
     short_hash(&offers::crd_of(resource), 12)
 }
 
+fn count(kind: Kind) -> Amount {
+    Amount::Extended(format!("count/{}", offers::crd_of(kind.resource())).into())
+}
+
 pub fn usage(kind: Kind, bytes: usize) -> Usage {
-    Usage::one(Amount::Extended(format!("count/{}", offers::crd_of(kind.resource())).into())).with_bytes(bytes)
+    Usage::one(count(kind)).with_bytes(bytes)
 }
 
 fn on_copy(tenant: &Context, key: &Key, change: &Change) {
@@ -60,7 +64,6 @@ fn on_copy(tenant: &Context, key: &Key, change: &Change) {
     }
     shared_objects::on_issuer(tenant, key, change);
     if change.new.is_none() {
-        deletions::forget(tenant, change.kind, key);
         lock(&tenant.state::<Settled>().0).remove(&(change.kind, key.clone()));
         if tenant.cluster.cached(NAMESPACE, &Key::global(key.namespace())).is_none() {
             tenant.enqueue(NAMESPACE, Key::global(key.namespace()));
@@ -93,7 +96,7 @@ async fn reconcile(tenant: &Context, kind: Kind, key: &Key) -> Outcome {
     if pair.copy.as_ref().is_some_and(|copy| copy.deleting) {
         return Err(Problem::Waiting(format!("the shared cluster to finish deleting this {kind:?}")));
     }
-    if !original.mentions(FINALIZER) {
+    if !original.mentions(COPY_FINALIZER) {
         original = set_finalizer(tenant, kind, &original, true).await?;
     }
     // Status comes up even while a change can't go down.
@@ -131,7 +134,7 @@ async fn end(pair: &Pair<'_>, offer: Offer, original: &Arc<Entry>) -> Outcome {
         }
         return pull(pair, offer, original, copy).await.map(|()| Next::Rest);
     }
-    if original.mentions(FINALIZER) {
+    if original.mentions(COPY_FINALIZER) {
         // The answer to its creation may have been lost.
         if let Some(copy) =
             tenant.super_cluster.live(pair.kind, &pair.target).await?.filter(|it| it.is_copy_of(original))
@@ -152,8 +155,8 @@ async fn set_finalizer(
     is_wanted: bool,
 ) -> Result<Arc<Entry>, ApiError> {
     let mut finalizers = original.value()["metadata"]["finalizers"].items().to_vec();
-    finalizers.retain(|finalizer| finalizer != FINALIZER);
-    finalizers.extend(is_wanted.then(|| FINALIZER.into()));
+    finalizers.retain(|finalizer| finalizer != COPY_FINALIZER);
+    finalizers.extend(is_wanted.then(|| COPY_FINALIZER.into()));
     tenant.cluster.patch(kind, Part::Main, original, ("/metadata/finalizers", finalizers.into())).await
 }
 
@@ -207,7 +210,9 @@ async fn push(pair: &Pair<'_>, offer: Offer, original: &Arc<Entry>) -> Result<Ar
     if offer.role == Role::Snapshot {
         snapshots::prepare(pair, &mut desired).await?;
     }
-    prepare_references(pair, named).await?;
+    // If only the grant has changed, the controller has had these names all along.
+    let is_known_spec = pair.copy.as_ref().is_some_and(|copy| has_spec(&copy.value(), &outline));
+    prepare_references(pair, named, is_known_spec).await?;
     let written = apply(pair, original, desired).await?;
     note_own_write(Side::Super, &written);
     references::expect(tenant, kind, pair.key, BTreeSet::new());
@@ -235,7 +240,7 @@ async fn apply(pair: &Pair<'_>, original: &Entry, mut desired: Value) -> Result<
     Ok(cluster.apply(pair.kind, &desired).await?)
 }
 
-async fn prepare_references(pair: &Pair<'_>, named: BTreeSet<Named>) -> Result<(), Problem> {
+async fn prepare_references(pair: &Pair<'_>, named: BTreeSet<Named>, is_known_spec: bool) -> Result<(), Problem> {
     let tenant = pair.tenant;
     let is_new = |named: &&Named| pair.copy.as_ref().is_none_or(|copy| !references::is_named_by(copy, named));
     let new: Vec<Named> = named.iter().filter(is_new).cloned().collect();
@@ -244,6 +249,7 @@ async fn prepare_references(pair: &Pair<'_>, named: BTreeSet<Named>) -> Result<(
         let (kind, key) = (references::kind_of(kind), Key::new(pair.key.namespace(), &name));
         match flow {
             ReferenceFlow::Down => bring_down(tenant, kind, &key).await?,
+            ReferenceFlow::Up if is_known_spec => {}
             ReferenceFlow::Up => check_is_free(tenant, kind, &key).await?,
         }
     }
@@ -266,10 +272,15 @@ async fn check_is_free(tenant: &Context, kind: Kind, key: &Key) -> Result<(), Pr
     refuse!("the name of the {kind:?} {name} is taken in the shared cluster; name another")
 }
 
+/// Takes the outline of each.
+fn has_spec(copy: &Value, original: &Value) -> bool {
+    copy["metadata"]["annotations"][SOURCE].text().starts_with(original["digest"].text())
+}
+
 async fn pull(pair: &Pair<'_>, offer: Offer, original: &Arc<Entry>, copy: &Entry) -> Result<(), Problem> {
     let (tenant, own, mut real) = (pair.tenant, original.value(), copy.value());
     let mut status = real.unset("status");
-    let is_current = real["metadata"]["annotations"][SOURCE].text().starts_with(own["digest"].text());
+    let is_current = has_spec(&real, &own);
     Translation { profile: &tenant.profile, original: &own["metadata"], copy: &real["metadata"], is_current }
         .apply(&mut status, &own["status"]);
     let wanted = fingerprint(&status);

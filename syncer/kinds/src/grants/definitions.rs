@@ -11,10 +11,9 @@ use syncer_engine::{Context, Handler, Interest, Next, Outcome, Platform, Problem
 use syncer_translate::custom::definition::{self, synced_version};
 use syncer_translate::json::{Json, fingerprint};
 use syncer_translate::{Key, refuse};
-use vc_tenancy::keys;
 use vc_tenancy::names::is_dns_subdomain;
+use vc_tenancy::{COPY_FINALIZER, keys};
 
-use super::custom::FINALIZER;
 use super::findings;
 use crate::offers::{self, DEFINITION, RELEASED, Role};
 
@@ -48,9 +47,16 @@ pub fn handler() -> Handler {
     }
 }
 
-fn on_change(tenant: &Context, _: &Key, change: &Change) {
-    if change.side == Side::Super || change.changed_tags().next().is_some() {
-        tenant.note_kinds_changed();
+fn on_change(tenant: &Context, crd: &Key, change: &Change) {
+    if change.side == Side::Tenant && change.changed_tags().next().is_none() {
+        return;
+    }
+    tenant.note_kinds_changed();
+    // What is to come up had no place until now.
+    if let Some(handler) =
+        offers::named(&tenant.platform, crd.name()).and_then(|it| tenant.platform.registry.get(it.kind))
+    {
+        (handler.sources)(tenant, handler.kind).into_iter().for_each(|key| tenant.enqueue(handler.kind, key));
     }
 }
 
@@ -77,6 +83,17 @@ async fn install(tenant: &Context, source: &Entry) -> Outcome {
     let wanted = fingerprint(&(&source.uid, &trimmed["digest"], &conversion));
     if let Some(image) = offers::image_of(tenant, key.name()) {
         let present = image.value();
+        if !image.deleting
+            && definition::has_older_objects(&present)
+            && present["metadata"]["annotations"][RELEASED].is_null()
+        {
+            let migrated = migrate(tenant, &image).await;
+            // The source's next state may be what mends a conversion that fails.
+            if migrated.is_ok() || present["digest"] == trimmed["digest"] && present["spec"]["conversion"] == conversion
+            {
+                return migrated.map(|()| Next::Rest);
+            }
+        }
         let is_same = image.is_copy_of(source)
             && (&present["digest"], &present["spec"]["conversion"]) == (&trimmed["digest"], &conversion)
             && present["metadata"]["annotations"][RELEASED].is_null();
@@ -113,7 +130,8 @@ fn check_names(image: &Value) -> Outcome {
 }
 
 async fn update(tenant: &Context, mut image: Value, desired: &Value) -> Result<Arc<Entry>, Problem> {
-    let outgoing = definition::outgoing_versions(&image, desired);
+    let (outgoing, earlier_conversion) =
+        (definition::outgoing_versions(&image, desired), image["spec"]["conversion"].clone());
     let annotations = image.at("metadata").at("annotations");
     annotations.unset(RELEASED);
     desired["metadata"]["annotations"].strings().into_iter().for_each(|(key, value)| annotations.set(&key, value));
@@ -122,15 +140,22 @@ async fn update(tenant: &Context, mut image: Value, desired: &Value) -> Result<A
         return Ok(tenant.cluster.update(DEFINITION, Part::Main, &image).await?);
     }
 
-    // A version can go only once every object has been written in the one that is stored now.
+    // A version stays until its objects have been migrated, and so does the need to convert them.
     image.at("spec").list("versions").extend(outgoing);
-    let written = tenant.cluster.update(DEFINITION, Part::Main, &image).await?;
+    if earlier_conversion["strategy"] == "Webhook" {
+        image.at("spec").set("conversion", earlier_conversion);
+    }
+    tenant.cluster.update(DEFINITION, Part::Main, &image).await?;
+    Err(Problem::Waiting("its objects to be stored in the present version".into()))
+}
+
+/// Has every object stored in the present version, while the super cluster's webhook still knows the older ones.
+async fn migrate(tenant: &Context, image: &Entry) -> Result<(), Problem> {
+    let crd = image.value();
     tokio::time::sleep(STORAGE_SWITCH).await;
-    for_each_object(tenant, &image, |_| Some((Method::PATCH, json!([])))).await?;
-    let stored =
-        desired["spec"]["versions"].items().iter().filter(|it| it["storage"] == true).map(|it| it["name"].clone());
-    tenant.cluster.patch(DEFINITION, Part::Status, &written, ("/status/storedVersions", stored.collect())).await?;
-    Err(Problem::Stale)
+    for_each_object(tenant, &crd, |_| Some((Method::PATCH, json!([])))).await?;
+    let stored = ("/status/storedVersions", json!([definition::storage_version(&crd)]));
+    Ok(tenant.cluster.patch(DEFINITION, Part::Status, image, stored).await.map(drop)?)
 }
 
 /// Leaves the CRD and its objects to the tenant, so that no deletion waits for a syncer that no longer looks.
@@ -147,9 +172,14 @@ async fn release(tenant: &Context, key: &Key) -> Outcome {
                 json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": metadata["uid"]}});
             return is_image(metadata).then_some((Method::DELETE, options));
         }
-        let path =
-            format!("/metadata/finalizers/{}", metadata["finalizers"].items().iter().position(|it| it == FINALIZER)?);
-        Some((Method::PATCH, json!([{"op": "test", "path": path, "value": FINALIZER}, {"op": "remove", "path": path}])))
+        let path = format!(
+            "/metadata/finalizers/{}",
+            metadata["finalizers"].items().iter().position(|it| it == COPY_FINALIZER)?
+        );
+        Some((
+            Method::PATCH,
+            json!([{"op": "test", "path": path, "value": COPY_FINALIZER}, {"op": "remove", "path": path}]),
+        ))
     };
     for_each_object(tenant, &crd, release).await?;
     let pointer = format!("/metadata/annotations/{}", RELEASED.replace('/', "~1"));

@@ -1,9 +1,9 @@
 //! ResourceClaims go down, and their allocation up. A template goes down as the claims that the tenant makes from it.
 
 use serde_json::{Value, json};
+use syncer_cache::Kind;
 use syncer_cache::api::Deletion;
-use syncer_cache::{Kind, Side};
-use syncer_engine::{Context, Handler, Interest, Next, Outcome, Pair};
+use syncer_engine::{Context, Handler, Next, Outcome, Pair};
 use syncer_translate::json::Json;
 use syncer_translate::pod::has_ended;
 use syncer_translate::{Key, devices};
@@ -13,22 +13,14 @@ use super::granted_classes;
 use crate::catalog::{DEVICE_CLASS, POD, RESOURCE_CLAIM};
 
 pub fn handlers() -> [Handler; 2] {
-    let is_granted: Option<fn(&Context, Kind) -> bool> =
-        Some(|tenant, _| tenant.profile.grants.shares_any(SharedKind::DeviceClass));
     let classes = Handler {
-        is_granted,
+        is_granted: Some(is_granted),
         without_grant: |tenant, _, key| Box::pin(remove_class(tenant, key)),
         ..granted_classes::handler(DEVICE_CLASS)
     };
     let claims = Handler {
-        is_granted,
-        // The super cluster keeps one for as long as a pod uses it.
-        without_grant: |tenant, kind, key| {
-            Box::pin(async move { Pair::load(tenant, kind, key)?.withdraw().await.map(|()| Next::Rest) })
-        },
-        interests: vec![Interest::InTenant(Side::Super, DEVICE_CLASS, |tenant, _, _| {
-            tenant.enqueue_all(RESOURCE_CLAIM)
-        })],
+        is_granted: Some(is_granted),
+        without_grant: |tenant, _, key| Box::pin(remove_claim(tenant, key)),
         check: |tenant, claim| devices::check(&tenant.profile, &claim["spec"]),
         usage: devices::usage,
         ..Handler::down(RESOURCE_CLAIM, |tenant, _, key| Box::pin(reconcile(tenant, key)))
@@ -36,7 +28,23 @@ pub fn handlers() -> [Handler; 2] {
     [classes, claims]
 }
 
+fn is_granted(tenant: &Context, _: Kind) -> bool {
+    tenant.profile.grants.shares_any(SharedKind::DeviceClass)
+}
+
+/// The super cluster keeps one for as long as a pod uses it.
+async fn remove_claim(tenant: &Context, key: &Key) -> Outcome {
+    let pair = Pair::load(tenant, RESOURCE_CLAIM, key)?;
+    if pair.copy.as_ref().is_some_and(|copy| devices::check(&tenant.profile, &copy.value()["spec"]).is_err()) {
+        pair.withdraw().await?;
+    }
+    Ok(Next::Rest)
+}
+
 async fn remove_class(tenant: &Context, key: &Key) -> Outcome {
+    if is_granted(tenant, DEVICE_CLASS) {
+        return Ok(Next::Rest);
+    }
     let class = tenant.cluster.live(DEVICE_CLASS, key).await?;
     if let Some(image) = class.filter(|it| it.mentions(keys::MIRROR) && it.origin_name.as_deref() == Some(key.name())) {
         tenant.cluster.delete(DEVICE_CLASS, &image, Deletion::default()).await?;
@@ -63,11 +71,7 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
 
     let users = status["reservedFor"].items().iter().filter_map(|user| own_pod(tenant, &pair, user));
     status.set_or_omit("reservedFor", users.collect::<Value>());
-    let [before, after] = [&claim["status"], &status].map(|it| &it["allocation"]);
-    // An apiserver lets an allocation go, but not change. The claim's new version comes back here.
-    if status.is_null() || (!before.is_null() && before != after) {
-        status = json!({});
-    }
+    let status = devices::next_status(&claim["status"], status);
     tenant.cluster.set_status(RESOURCE_CLAIM, &original, &claim, status).await?;
     Ok(Next::Rest)
 }

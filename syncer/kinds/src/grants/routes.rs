@@ -34,12 +34,14 @@ pub fn copy_of(tenant: &Context, kind: Kind, route: &Value) -> Result<Option<Val
     Ok(Some(copy))
 }
 
-/// A route holds no data, and would go on serving. It stays only while the tenant's CRD is yet to be looked at.
+/// A route holds no data, and would go on serving. So its copy is judged by itself.
 async fn without_grant(tenant: &Context, kind: Kind, key: &Key) -> Outcome {
-    let crd = offers::crd_of(kind.resource());
-    if !tenant.profile.grants.crds.contains_key(&crd) || findings::of(tenant, DEFINITION, &Key::global(&crd)).is_some()
+    let pair = Pair::load(tenant, kind, key)?;
+    let is_tenants_kind = findings::of(tenant, DEFINITION, &Key::global(&offers::crd_of(kind.resource()))).is_some();
+    if is_tenants_kind
+        || pair.copy.as_ref().is_some_and(|copy| !route::is_granted(&tenant.profile, &copy.value()["spec"]))
     {
-        Pair::load(tenant, kind, key)?.withdraw().await?;
+        pair.withdraw().await?;
     }
     Ok(Next::Rest)
 }

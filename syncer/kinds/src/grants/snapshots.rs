@@ -1,6 +1,7 @@
 //! What VolumeSnapshots need beyond copying: a source within the tenant, and a class that is granted.
 
 use serde_json::Value;
+use syncer_cache::Part;
 use syncer_engine::{Context, Pair, Problem};
 use syncer_translate::grants::SNAPSHOT_CLASSES;
 use syncer_translate::json::{Json, is_set};
@@ -57,6 +58,16 @@ pub async fn prepare(pair: &Pair<'_>, desired: &mut Value) -> Result<(), Problem
         let copy = tenant.super_cluster.api.get(pair.kind.resource(), &pair.target).await?;
         desired.copy_from(&copy.ok_or(Problem::Stale)?, &["spec"]);
         return Ok(());
+    }
+    if let Some(original) = &pair.original
+        && let mut status @ Value::Object(_) = original.value().unset("status")
+    {
+        // Today's data under its name would hide that the earlier data is gone.
+        if status["readyToUse"] == true {
+            status.set("readyToUse", false);
+            tenant.cluster.patch(pair.kind, Part::Status, original, ("/status", status)).await?;
+        }
+        refuse!("the snapshot was deleted in the shared cluster; delete it here too");
     }
     let (class, claim) = (check(tenant, namespace, &desired["spec"])?, claim_of(namespace, &desired["spec"]));
     if tenant.cluster.cached(CLAIM, &claim).is_none() {

@@ -5,15 +5,17 @@ use std::time::Duration;
 use serde_json::Value;
 use syncer_cache::api::Resource;
 use syncer_engine::{Context, Problem};
+use syncer_translate::custom::references::Named;
 use syncer_translate::json::Json;
 use syncer_translate::{Key, devices};
 use tokio::time::{Instant, sleep};
-use vc_tenancy::SharedKind;
+use vc_tenancy::{COPY_FINALIZER, ReferenceFlow, SharedKind, keys};
 
-use super::custom::{self, FINALIZER};
+use super::custom;
 use super::{routes, snapshots};
 use crate::catalog::RESOURCE_CLAIM;
 use crate::offers::{self, Offer, Role};
+use crate::references;
 
 const CLAIM_TEMPLATES: Resource =
     Resource::new("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates");
@@ -49,7 +51,8 @@ pub async fn admit(tenant: &Context, request: &Value, object: &Value) -> Result<
 
     let mut named = object.clone();
     named.at("metadata").set("namespace", request["namespace"].clone());
-    if object["metadata"]["name"].text().is_empty() {
+    let is_nameless = object["metadata"]["name"].text().is_empty();
+    if is_nameless {
         // The apiserver has yet to make up the rest.
         named
             .at("metadata")
@@ -58,15 +61,15 @@ pub async fn admit(tenant: &Context, request: &Value, object: &Value) -> Result<
     let (key, bytes) = (Key::of(&named), named.to_string().len());
     let Some(copy) = copy_of(tenant, offer, named, old.is_null())? else { return Ok(None) };
     try_in_super_cluster(tenant, offer, &key, copy).await?;
-    let (usage, is_dry_run) = (custom::usage(offer.kind, bytes), request["dryRun"] == true);
+    let (usage, is_dry_run) = (custom::usage(offer.kind, bytes), request["dryRun"] == true || is_nameless);
     let usage = if offer.role.holds_data() { usage } else { Default::default() };
     tenant.ledger().hold(&(offer.kind, key), usage, std::time::Instant::now(), is_dry_run)?;
 
     // Here it costs no write of its own.
-    let lacks_finalizer = !object["metadata"]["finalizers"].items().iter().any(|it| it == FINALIZER);
+    let lacks_finalizer = !object["metadata"]["finalizers"].items().iter().any(|it| it == COPY_FINALIZER);
     Ok((old.is_null() && offer.role.holds_data() && lacks_finalizer).then(|| {
         let mut object = object.clone();
-        object.at("metadata").list("finalizers").push(FINALIZER.into());
+        object.at("metadata").list("finalizers").push(COPY_FINALIZER.into());
         object
     }))
 }
@@ -88,7 +91,7 @@ fn copy_of(tenant: &Context, offer: Offer, object: Value, is_new: bool) -> Resul
         let class = snapshots::check(tenant, &namespace, &copy["spec"])?;
         copy.at("spec").set("volumeSnapshotClassName", class);
     }
-    Ok((offer.role == Role::Custom || is_new).then_some(copy))
+    Ok((offer.role != Role::Snapshot || is_new).then_some(copy))
 }
 
 /// Only a verdict on the object counts. If there is none to be had, the syncer's own attempt will get it.
@@ -101,7 +104,7 @@ async fn try_in_super_cluster(tenant: &Context, offer: Offer, key: &Key, mut cop
         sleep(NAMESPACE_POLL).await;
     }
     // A dry run is judged against what is there, which for a new object must not be a predecessor's copy.
-    if copy["metadata"]["annotations"][vc_tenancy::keys::UID].is_null() && tenant.copy_of(offer.kind, key).is_some() {
+    if copy["metadata"]["annotations"][keys::UID].is_null() && tenant.copy_of(offer.kind, key).is_some() {
         return Ok(());
     }
     if tenant.copy_of(offer.kind, key).is_none() {
@@ -110,7 +113,28 @@ async fn try_in_super_cluster(tenant: &Context, offer: Offer, key: &Key, mut cop
     copy.set("apiVersion", resource.api_version);
     copy.set("kind", resource.kind);
     match tenant.super_cluster.api.try_apply(resource, &copy).await {
+        // A webhook can refuse with any code.
+        Err(error) if error.to_string().starts_with("admission webhook") => {
+            let refusal = error.to_string();
+            if lacking(tenant, key, &copy).any(|name| refusal.contains(&name)) {
+                Ok(())
+            } else {
+                Err(Problem::Refused(refusal))
+            }
+        }
         Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => Err(Problem::Api(error)),
         _ => Ok(()),
     }
+}
+
+/// What the object names that will go down only with it, and that a webhook may therefore miss for now.
+fn lacking<'a>(tenant: &'a Context, key: &'a Key, copy: &Value) -> impl Iterator<Item = String> + use<'a> {
+    let named: Vec<Named> =
+        serde_json::from_str(copy["metadata"]["annotations"][references::ANNOTATION].text()).unwrap_or_default();
+    let has_copy =
+        |kind, name: &str| tenant.copy_of(references::kind_of(kind), &Key::new(key.namespace(), name)).is_some();
+    named
+        .into_iter()
+        .filter(move |Named(flow, kind, name)| *flow == ReferenceFlow::Down && !has_copy(*kind, name))
+        .map(|it| it.2)
 }

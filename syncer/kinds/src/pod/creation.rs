@@ -9,7 +9,7 @@ use syncer_translate::pod::{Surroundings, account_of, copy, networking, referenc
 use syncer_translate::{Key, devices, refuse};
 use vc_tenancy::SYNCER;
 
-use super::review;
+use super::{env_from, review};
 use crate::catalog::{
     CLAIM, DNS_SERVICE, NAMESPACE, POD, RESOURCE_CLAIM, RUNTIME_CLASS, SERVICE, SERVICE_ACCOUNT, kind_of,
 };
@@ -59,6 +59,7 @@ pub async fn create(pair: &Pair<'_>, original: &Entry, pod: &Value) -> Result<()
     };
     let mut desired = copy(&surroundings, pod);
     desired.at("spec").set_or_omit("resourceClaims", device_claims);
+    env_from::let_override(tenant, pod, &mut desired).await?;
     check_confinement(pair, &desired).await?;
     note_own_write(Side::Super, &*pair.create(&desired).await?);
     tokens::ensure(tenant, original, pod).await?;

@@ -26,6 +26,16 @@ pub fn synced_version(crd: &Value) -> Option<&Value> {
     served.clone().find(|version| version["storage"] == true).or(served.next())
 }
 
+pub fn storage_version(crd: &Value) -> &str {
+    let stored = crd["spec"]["versions"].items().iter().find(|version| version["storage"] == true);
+    stored.map_or("", |version| version["name"].text())
+}
+
+/// Whether some of its objects may be stored in another version than new ones are.
+pub fn has_older_objects(crd: &Value) -> bool {
+    crd["status"]["storedVersions"].items().iter().any(|version| version != storage_version(crd))
+}
+
 /// The tenant's apiserver can't reach the super cluster's webhook, so `client` leads to the syncer.
 pub fn conversion(source: &Value, client: impl FnOnce() -> Value) -> Value {
     let mut conversion = source["spec"]["conversion"].clone();

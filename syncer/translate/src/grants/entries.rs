@@ -87,6 +87,9 @@ fn up(object: &SharedObject) -> Result<Share, String> {
         }
         return Ok(Share { kind, from: Key::global(from), to: Key::global(from) });
     }
+    if kind == SharedKind::Service && to.starts_with(EVERY_NAMESPACE) {
+        return Err("a Service goes into one namespace, since only one can have its address".into());
+    }
     let is_name = if kind == SharedKind::Service { is_dns_label } else { is_dns_subdomain };
     let read = |field: &str, text: &str| {
         let is_namespace = |namespace| is_dns_label(namespace) || (field, namespace) == ("to", EVERY_NAMESPACE);
@@ -115,6 +118,7 @@ mod tests {
             (json!({"up": [{"kind": "Secret", "from": "login"}]}), "`from` is"),
             (json!({"up": [{"kind": "Secret", "from": "*/login"}]}), "`from` is"),
             (json!({"up": [{"kind": "Service", "from": "a/b", "to": "a/b.c"}]}), "`to` is"),
+            (json!({"up": [{"kind": "Service", "from": "a/b", "to": "*/b"}]}), "one namespace"),
             (json!({"up": [{"kind": "DeviceClass", "from": "gpu", "to": "other"}]}), "its name alone"),
         ] {
             let (_, entry) = entries(&grant("grant", spec.clone())).next().unwrap();

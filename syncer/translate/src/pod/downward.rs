@@ -51,12 +51,23 @@ pub fn annotations(pod: &Value) -> impl Iterator<Item = (String, String)> {
     let holders = variables.chain(sources.flat_map(|source| source["downwardAPI"]["items"].items()));
     // Once each: thousands of items can name the same large listing.
     let paths: BTreeSet<&str> = holders.map(|holder| holder["fieldRef"]["fieldPath"].text()).collect();
-    paths.into_iter().filter_map(|path| {
+    let mut annotations = if paths.iter().any(|path| path.starts_with("metadata.annotations")) {
+        metadata["annotations"].clone()
+    } else {
+        Value::Null
+    };
+    // As a kubelet adds them to its own view of a pod.
+    if let Some(created) = metadata["creationTimestamp"].as_str() {
+        annotations.set("kubernetes.io/config.seen", created.replace('Z', ".000000000Z"));
+        annotations.set("kubernetes.io/config.source", "api");
+    }
+    paths.into_iter().filter_map(move |path| {
+        let section = |name: &str| if name == "annotations" { &annotations } else { &metadata[name] };
         let field =
             path.strip_prefix("metadata.").filter(|it| it.starts_with("labels") || it.starts_with("annotations"))?;
         let value = match field.strip_suffix("']").and_then(|field| field.split_once("['")) {
-            Some((section, key)) => metadata[section][key].text().to_owned(),
-            None => listing(&metadata[field]),
+            Some((name, key)) => section(name)[key].text().to_owned(),
+            None => listing(section(field)),
         };
         Some((annotation(path)?, value))
     })

@@ -50,6 +50,9 @@ pub fn full_name(profile: &Profile, pod: &Value) -> Option<String> {
     Some(format!("{hostname}.{subdomain}.{}.svc.{}", metadata["namespace"].text(), profile.domain))
 }
 
+/// What the names of the variables for an apiserver start with.
+pub const API_SERVER_VARIABLES: &str = "KUBERNETES_";
+
 /// Overrides the variables that the real kubelet sets for the super cluster's apiserver. They come first, so that the
 /// container's own can refer to them.
 pub fn add_api_server_variables(container: &mut Value, profile: &Profile) {
@@ -69,6 +72,14 @@ pub fn add_api_server_variables(container: &mut Value, profile: &Profile) {
         variables.into_iter().filter(|(name, value)| *value != "443" && container["env"].find("name", name).is_null());
     let added: Vec<Value> = needed.map(|(name, value)| json!({"name": name, "value": value})).collect();
     container.list("env").splice(..0, added);
+}
+
+/// Takes back those that a container's `envFrom` defines, since `env` would win over them. `own` is the original.
+pub fn yield_to_env_from(container: &mut Value, own: &Value, is_defined: impl Fn(&str) -> bool) {
+    let is_added = |name: &str| name.starts_with(API_SERVER_VARIABLES) && own["env"].find("name", name).is_null();
+    container
+        .list("env")
+        .retain(|variable| !(is_added(variable["name"].text()) && is_defined(variable["name"].text())));
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The syncer's benchmark. docs/performance.md explains each figure.
 
+mod custom_resources;
 mod disturbances;
 mod listing;
 mod load;
@@ -24,6 +25,7 @@ use crate::usage::{Group, Spent, private_memory};
 const SIZE: &str = "SYNCER_BENCH_SIZE";
 const FULL_SIZE: (usize, usize) = (20, 10_000);
 const TENANTS_AT_ONCE: usize = 5;
+const TENANTS_WITH_OBJECTS: usize = 2;
 const IDLE_SAMPLES: usize = 60;
 const MIB: f64 = 1024.0 * 1024.0;
 
@@ -45,7 +47,7 @@ async fn main() -> Result<()> {
     let load = Load::prepare(&tenants).await?;
     let mut terminate = signal(SignalKind::terminate())?;
     let outcome = tokio::select! {
-        outcome = run.under_load(&load, &tenants[1], pods) => outcome,
+        outcome = run.under_load(&load, &tenants, pods) => outcome,
         _ = terminate.recv() => Err(anyhow!("stopped before the end")),
     };
     println!("{}", run.table);
@@ -115,15 +117,23 @@ impl Run {
         Ok(tenants)
     }
 
-    async fn under_load(&mut self, load: &Load, loud: &Tenant, pods: usize) -> Result<()> {
+    async fn under_load(&mut self, load: &Load, tenants: &[Tenant], pods: usize) -> Result<()> {
         let parts: Vec<String> = std::env::args().skip(1).collect();
+        if parts.iter().any(|part| part == "grants") {
+            self.say("ConfigMaps and custom resources");
+            // The last ones, so that the quiet tenant stays as it is.
+            let first = tenants.len() - TENANTS_WITH_OBJECTS;
+            let names: Vec<&str> = tenants[first..].iter().map(Tenant::name).collect();
+            let figures = custom_resources::figures(&self.syncer, &names, &load.tenants[first..]).await?;
+            figures.into_iter().for_each(|figure| self.add(figure));
+        }
         if parts.iter().any(|part| part == "wide") {
             self.idle_latency(load).await?;
             self.wide_burst(load, pods).await?;
         }
         if parts.iter().any(|part| part == "narrow") {
             self.narrow_burst(load, pods).await?;
-            self.disturbances(load, loud).await?;
+            self.disturbances(load, &tenants[1]).await?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod replicas;
 mod serve;
+mod unused_kinds;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -48,11 +49,16 @@ struct Costs {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let settings = PathBuf::from(std::env::args_os().nth(1).context("usage: syncer-scale SETTINGS_FILE")?);
+    let settings = PathBuf::from(std::env::args_os().nth(1).context("usage: syncer-scale SETTINGS_FILE [grants]")?);
+    let mut table = Table::new("syncer among stand-ins");
+    if std::env::args().nth(2).is_some_and(|part| part == "grants") {
+        unused_kinds::figures(&settings).await?.into_iter().for_each(|figure| table.add(figure));
+        println!("{table}");
+        return Ok(());
+    }
     let tenants: usize = std::env::var(TENANTS).map_or(Ok(1000), |text| text.parse()).context(TENANTS)?;
     let (small, large) = (measure(tenants / 10, &settings).await?, measure(tenants, &settings).await?);
 
-    let mut table = Table::new("syncer among stand-ins");
     let size = format!("{tenants} tenants, {} pods, {} nodes", tenants * PODS_PER_TENANT, tenants * NODES_PER_TENANT);
     let mut in_proportion = |name: &str, unit, value: fn(&Costs) -> f64| {
         table.add(
