@@ -13,6 +13,11 @@ use crate::keys;
 /// The ClusterRole in which the manager gives the syncer the resources that grants name.
 pub const GRANTS_ROLE: &str = "vc-syncer-grants";
 
+/// Kubernetes' own groups, without `.k8s.io`. The chart's admission policy for [`GRANTS_ROLE`] has the same list.
+const BUILT_IN_GROUPS: &str = "admissionregistration apiextensions apiregistration authentication authorization \
+    certificates coordination discovery events flowcontrol.apiserver internal.apiserver networking node \
+    rbac.authorization resource scheduling storage storagemigration";
+
 /// Keeps a tenant's custom resource until its copy has gone, and so until the super cluster's controller has cleaned up.
 pub const COPY_FINALIZER: &str = "tenancy.x-k8s.io/copy";
 
@@ -183,9 +188,11 @@ impl TenantGrant {
 }
 
 impl GrantedResource {
-    /// The resource and its API group. `None` for a name that no CRD can have, and for our own, which make tenants.
+    /// The resource and its API group. `None` for a name that no CRD can have, and in Kubernetes' groups and our own.
     pub fn resource(&self) -> Option<(&str, &str)> {
-        let is_grantable = |group: &str| group.contains('.') && group != keys::DOMAIN;
+        let is_built_in =
+            |group: &str| BUILT_IN_GROUPS.split(' ').any(|name| group.strip_suffix(".k8s.io") == Some(name));
+        let is_grantable = |group: &str| group.contains('.') && group != keys::DOMAIN && !is_built_in(group);
         self.crd.split_once('.').filter(|(_, group)| crate::names::is_dns_subdomain(&self.crd) && is_grantable(group))
     }
 }

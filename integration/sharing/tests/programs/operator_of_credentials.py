@@ -7,6 +7,7 @@ import base64
 import http.server
 import json
 import os
+import socket
 import ssl
 import threading
 
@@ -14,6 +15,8 @@ import kopf
 import kubernetes
 
 CREDENTIALS = (os.environ["GROUP"], "v1", "credentials")
+# The lab has no resolver for its own name, and each try takes seconds.
+socket.gethostbyaddr = lambda _: ("lab", [], [])
 kubernetes.config.load_kube_config()
 core = kubernetes.client.CoreV1Api()
 
@@ -73,6 +76,8 @@ class Converter(http.server.BaseHTTPRequestHandler):
 
 @kopf.on.startup()
 def start(settings, **_):
+    # Or it would drop a CRD that is being deleted, and leave its finalizers on.
+    settings.scanning.disabled = True
     settings.persistence.progress_storage = kopf.AnnotationsProgressStorage()
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(os.environ["PEM"])

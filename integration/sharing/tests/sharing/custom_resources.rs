@@ -151,6 +151,7 @@ fn helm_and_every_version_work_and_a_revocation_deletes_nothing() {
 
     // What the controller leaves is the tenant's to delete, which frees its name.
     helm(&["uninstall", "login"]).unwrap();
+    site.await_gone(&login);
     assert!(!site.real().exists(&login) && site.exists("secret/login"));
     site.kubectl(&["delete", "secret/login"]);
     eventually_eq("the Secret to go below too", false, || site.real().exists("secret/login"));
@@ -200,10 +201,8 @@ fn a_crd_follows_its_source_and_a_tenants_own_is_left_alone() {
     ]);
     put(&host(), definition("Gadget", &name, json!({"versions": [version("v2", true)]})));
     site.await_field(&format!("crd/{name}"), ".spec.versions[*].name", "v2");
-    let mut larger = gadget("v2");
-    larger["spec"]["size"] = json!(2);
-    put(&site, larger);
     let in_v2 = format!("gadgets.v2.{}.example.com/one", site.name());
+    site.patch(&in_v2, json!({"spec": {"size": 2}}));
     eventually_eq("the change to go down", Ok(json!(2)), || {
         site.real().try_get(&in_v2).map(|it| it["spec"]["size"].clone())
     });

@@ -236,8 +236,24 @@ async fn apply(pair: &Pair<'_>, original: &Entry, mut desired: Value) -> Result<
         copy = Some(cluster.live(pair.kind, &pair.target).await?.ok_or(Problem::Stale)?)
             .filter(|it| it.is_copy_of(original));
     }
-    desired.at("metadata").set("uid", &*copy.ok_or_else(|| pair.name_is_taken())?.uid);
-    Ok(cluster.apply(pair.kind, &desired).await?)
+    let copy = copy.ok_or_else(|| pair.name_is_taken())?;
+    desired.at("metadata").set("uid", &*copy.uid);
+    match cluster.apply(pair.kind, &desired).await {
+        Err(error) if error.to_string().contains("invalid group/version") => {
+            renew_managed_fields(pair, &copy).await?;
+            Ok(cluster.apply(pair.kind, &desired).await?)
+        }
+        applied => Ok(applied?),
+    }
+}
+
+/// An apiserver can't apply to an object that was once written in a version which its CRD has dropped since.
+async fn renew_managed_fields(pair: &Pair<'_>, copy: &Entry) -> Result<(), Problem> {
+    let (cluster, resource) = (&pair.tenant.super_cluster, pair.kind.resource());
+    let mut metadata = cluster.api.get(resource, &copy.key).await?.ok_or(Problem::Stale)?.unset("metadata");
+    metadata.each("managedFields").for_each(|entry| entry.set("apiVersion", resource.api_version));
+    let renewed = ("/metadata/managedFields", metadata.unset("managedFields"));
+    Ok(cluster.patch(pair.kind, Part::Main, copy, renewed).await.map(drop)?)
 }
 
 async fn prepare_references(pair: &Pair<'_>, named: BTreeSet<Named>, is_known_spec: bool) -> Result<(), Problem> {

@@ -43,7 +43,7 @@ pub fn on_source(platform: &Platform, sort: SharedKind, source: &Key, job: Kind)
     let Some((_, kind)) = kinds_of(platform, sort) else { return };
     if let Some((tenant, namespace)) = platform.tenant_of(source.namespace()) {
         let name = kind.reserved.original_name(source.name()).filter(|_| !tenant.profile.grants.crds.is_empty());
-        return name.into_iter().for_each(|name| tenant.enqueue(job, Key::new(&namespace, name)));
+        name.into_iter().for_each(|name| tenant.enqueue(job, Key::new(&namespace, name)));
     }
     for tenant in platform.tenants() {
         for share in tenant.profile.grants.shared(sort).filter(|share| share.from == *source) {
