@@ -1,5 +1,7 @@
 //! What an operator shares with tenants by TenantGrants.
 
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
 mod custom_resources;
 mod devices;
 mod operator;
