@@ -42,6 +42,8 @@ impl Operator {
         let mut kopf = host().program(tool("python"));
         kopf.args(["-B", "-m", "kopf", "run", "--standalone", "--all-namespaces", "--quiet"])
             .arg(program("operator_of_credentials.py"));
+        // It ends with a stack trace when its CRD goes.
+        kopf.stderr(std::fs::File::create(lab::folder().join(format!("log/{group}.log"))).unwrap());
         let process =
             kopf.env("GROUP", &group).env("PORT", port.to_string()).env("PEM", certificate.path()).background();
         Self { crd, group, _process: process, _namespace: namespace, _certificate: certificate }
