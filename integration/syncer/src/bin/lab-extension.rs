@@ -1,6 +1,6 @@
 //! An admission webhook and an aggregated API, for tests to run as a pod. Its certificate is in `/tls`.
 //!
-//! `POST /inject` adds a sidecar to a pod, as a service mesh does. `POST /drop/FIELD` removes a field of its spec, as an
+//! `POST /inject` adds a sidecar to a pod, as a service mesh does. `POST /drop-host-users` removes that field, as an
 //! older apiserver does. `/apis/GROUP/v1/greetings` greets its caller.
 
 use std::sync::Arc;
@@ -45,8 +45,8 @@ async fn answer(request: Request<Incoming>) -> anyhow::Result<Response<String>> 
     let (head, body) = request.into_parts();
     let reply = match *head.uri.path().split('/').skip(1).collect::<Vec<_>>() {
         ["inject"] => patched(&serde_json::from_slice(&body.collect().await?.to_bytes())?, sidecar()),
-        ["drop", field] => {
-            let removal = json!([{"op": "remove", "path": format!("/spec/{field}")}]);
+        ["drop-host-users"] => {
+            let removal = json!([{"op": "remove", "path": "/spec/hostUsers"}]);
             patched(&serde_json::from_slice(&body.collect().await?.to_bytes())?, removal)
         }
         ["apis", group, "v1"] => {

@@ -102,7 +102,7 @@ fn a_sidecar_of_the_super_cluster_stays_hidden() {
 #[test]
 fn a_pod_does_not_run_without_the_user_namespace_that_it_asks_for() {
     let (older, site) = (Site::in_super_cluster(), Site::in_tenant("alpha"));
-    let _webhook = register(&older, serve(&older), "/drop/hostUsers");
+    let _webhook = register(&older, serve(&older), "/drop-host-users");
     let confined =
         pod("confined", IDLE, json!({"metadata": {"labels": {"inject": older.name()}}, "spec": {"hostUsers": false}}));
     eventually_eq("the field to be dropped", Ok(String::new()), || {
