@@ -2,6 +2,7 @@
 //! why it is not synced.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -23,6 +24,8 @@ const USAGE_INTERVAL: Duration = Duration::from_secs(5);
 /// For all tenants together. Each change goes into a VirtualCluster, which every node's agents watch, so their load
 /// must not grow with the number of busy tenants.
 const USAGE_PACE: Duration = Duration::from_secs(1);
+/// For how long grants that have settled are not looked at again. Each look goes over all of their entries.
+const TERMS_INTERVAL: Duration = Duration::from_secs(5);
 const WRITES_AT_ONCE: usize = 16;
 
 #[derive(Default)]
@@ -36,26 +39,38 @@ struct Report {
     usage: Option<(Usage, Instant)>,
     error: Option<String>,
     /// Unknown until the tenant has connected.
-    terms: Option<Terms>,
+    terms: Option<Arc<Terms>>,
     /// The Lease's, once it said this.
     version: u64,
 }
 
-#[derive(Clone, PartialEq)]
 struct Terms {
     own_scheduler: bool,
     quota: Limits,
     grants: GrantReport,
+    /// The fingerprint of the profile that they are from.
+    profile: u64,
+    read_at: Instant,
+}
+
+impl PartialEq for Terms {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || (self.profile, &self.grants) == (other.profile, &other.grants)
+    }
 }
 
 impl Terms {
-    fn of(tenant: &Context) -> Self {
+    fn of(tenant: &Context, earlier: Option<&Arc<Self>>, now: Instant) -> Arc<Self> {
         let profile = &tenant.profile;
-        Self {
-            own_scheduler: profile.policy.own_scheduler,
-            quota: profile.quota.clone(),
-            grants: grants::report(tenant),
-        }
+        let still_hold = |terms: &&Arc<Self>| {
+            let is_settled = terms.grants.grants.values().all(|it| it.pending.is_empty() && it.problems.is_empty());
+            terms.profile == profile.fingerprint && is_settled && now - terms.read_at < TERMS_INTERVAL
+        };
+        earlier.filter(still_hold).cloned().unwrap_or_else(|| {
+            let (own_scheduler, quota, grants) =
+                (profile.policy.own_scheduler, profile.quota.clone(), grants::report(tenant));
+            Arc::new(Self { own_scheduler, quota, grants, profile: profile.fingerprint, read_at: now })
+        })
     }
 }
 
@@ -80,11 +95,15 @@ impl Reports {
             let report = Report {
                 usage: kept.or_else(|| Some((usage(uid)?, now))),
                 error: session.error(),
-                terms: platform.tenant(uid).map(|tenant| Terms::of(&tenant)),
+                terms: platform
+                    .tenant(uid)
+                    .map(|tenant| Terms::of(&tenant, last.and_then(|last| last.terms.as_ref()), now)),
                 version: lease.version,
             };
             if last != Some(&report) {
                 writes.push(async move { (uid, annotate(engine, me, lease.value(), report).await) });
+            } else {
+                self.last.insert(uid.clone(), report);
             }
         }
         let mut writes = stream::iter(writes).buffer_unordered(WRITES_AT_ONCE);
@@ -102,7 +121,7 @@ async fn annotate(engine: &Engine, me: &str, lease: Value, mut report: Report) -
     let mut object = lease.clone();
     let mut annotations = object.at("metadata").unset("annotations");
     annotations.set(keys::SYNC_ERROR, report.error.clone());
-    if let Some(Terms { own_scheduler, quota, grants }) = &report.terms {
+    if let Some(Terms { own_scheduler, quota, grants, .. }) = report.terms.as_deref() {
         annotations.set(keys::OWN_SCHEDULER, own_scheduler.then_some("true"));
         annotations.set(keys::QUOTA, quota.amounts().to_string());
         annotations.set(keys::GRANTS, (!grants.grants.is_empty()).then(|| json!(grants).to_string()));
