@@ -142,6 +142,12 @@ struct PodFacts {
     labels: Strings,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Binding {
+    node_name: String,
+}
+
 /// What of a pod's spec says where it is, and how large.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -177,7 +183,13 @@ fn holding_tags(pod: &Fields<'_>, footing: &Footing) -> Vec<Tag> {
 
 fn pod_tags(side: Side, namespace: &str, pod: &Fields<'_>) -> Vec<Tag> {
     let (mut tags, mut cluster_key) = (Vec::new(), String::new());
-    let footing: Footing = field(pod, "spec").unwrap_or_default();
+    let footing = match side {
+        Side::Super => field(pod, "spec").unwrap_or_default(),
+        Side::Tenant => {
+            let Binding { node_name } = field(pod, "spec").unwrap_or_default();
+            Footing { node_name, ..Footing::default() }
+        }
+    };
     if side == Side::Super {
         let mut labels = facts(pod, "metadata").labels;
         cluster_key = labels.remove(keys::CLUSTER).unwrap_or_default();

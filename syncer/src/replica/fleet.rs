@@ -27,6 +27,8 @@ use crate::tenant::{KUBECONFIG, Means, Session};
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Changes come in bursts, and each pass asks the apiserver.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+/// Each pass also goes over all tenants, so a larger fleet has fewer of them.
+const INTERVAL_PER_TENANT: Duration = Duration::from_millis(1);
 const WRITES_AT_ONCE: usize = 16;
 
 pub struct Fleet {
@@ -68,8 +70,10 @@ impl Fleet {
             if let Err(error) = self.pass(membership, &means).await {
                 tracing::warn!(%error, "can't read the replicas' Leases");
             }
-            sleep(SHORTEST_INTERVAL).await;
-            let _ = timeout(INTERVAL - SHORTEST_INTERVAL, means.news.notified()).await;
+            let tenants = u32::try_from(self.settled.len()).unwrap_or(u32::MAX);
+            let rest = (INTERVAL_PER_TENANT * tenants).clamp(SHORTEST_INTERVAL, INTERVAL);
+            sleep(rest).await;
+            let _ = timeout(INTERVAL - rest, means.news.notified()).await;
         }
     }
 

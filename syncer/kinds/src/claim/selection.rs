@@ -21,6 +21,9 @@ fn selected(claim: &Value) -> Option<&str> {
 }
 
 pub fn on_copy(tenant: &Context, key: &Key, change: &Change) {
+    if tenant.profile.policy.node_pool.is_empty() {
+        return;
+    }
     let has_node = |copy: &Option<Arc<Entry>>| copy.as_ref().map(|copy| selected(&copy.value()).is_some());
     let state = tenant.state::<Declined>();
     match (has_node(&change.old), has_node(&change.new)) {

@@ -131,9 +131,11 @@ impl Run {
             self.idle_latency(load).await?;
             self.wide_burst(load, pods).await?;
         }
+        if parts.iter().any(|part| part == "disturbances") {
+            self.disturbances(load, &tenants[1]).await?;
+        }
         if parts.iter().any(|part| part == "narrow") {
             self.narrow_burst(load, pods).await?;
-            self.disturbances(load, &tenants[1]).await?;
         }
         Ok(())
     }
