@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::directory::Directory;
+use crate::lanes::Lanes;
 use crate::options::Options;
 use crate::scrapes::Scrapes;
-use crate::session::lanes::Lanes;
 use crate::upstream::Upstream;
 
 pub struct Agent {

@@ -67,7 +67,7 @@ fn pair(chain: &[u8], key: &[u8]) -> anyhow::Result<Arc<CertifiedKey>> {
     }
     let chain = CertificateDer::pem_slice_iter(without_bom(chain)).collect::<Result<_, _>>().context("certificate")?;
     let key = PrivateKeyDer::from_pem_slice(without_bom(key)).context("key")?;
-    Ok(Arc::new(CertifiedKey::from_der(chain, key, &crate::tls::provider())?))
+    Ok(Arc::new(CertifiedKey::from_der(chain, key, &crate::crypto::provider())?))
 }
 
 async fn obtain(requests: &Api<CertificateSigningRequest>, life: Duration) -> Arc<CertifiedKey> {

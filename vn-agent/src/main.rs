@@ -8,15 +8,20 @@ mod bucket;
 mod certificate;
 mod connection;
 mod counters;
+mod crypto;
 mod directory;
 mod end;
 mod guest;
 mod kernel;
+mod lanes;
 mod listener;
 mod logs;
 mod long_url;
 mod metrics;
 mod options;
+mod pod_side;
+mod recording;
+mod relay;
 mod reports;
 mod scrapes;
 mod session;
@@ -40,9 +45,9 @@ use vc_daemon::Readiness;
 
 use crate::agent::Agent;
 use crate::directory::Directory;
+use crate::lanes::Lanes;
 use crate::options::Options;
 use crate::scrapes::Scrapes;
-use crate::session::lanes::Lanes;
 use crate::upstream::Upstream;
 
 fn main() -> anyhow::Result<()> {

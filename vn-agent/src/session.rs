@@ -1,10 +1,5 @@
 //! exec, attach and port-forward: the upgrade on both sides, and then the relay.
 
-pub mod lanes;
-mod pod_side;
-mod recording;
-mod relay;
-
 use std::sync::Arc;
 
 use http::{Request, Response, StatusCode};
@@ -16,13 +11,13 @@ use vn_agent_protocol::names::PodNames;
 use vn_agent_protocol::route::{Action, PodRequest};
 use vn_agent_protocol::upgrade::{Agreement, Upgrade};
 
-use self::pod_side::PodSide;
-use self::recording::Recording;
-use self::relay::{Relay, Session};
 use crate::agent::Agent;
 use crate::audit::Record;
 use crate::body::Body;
 use crate::guest;
+use crate::pod_side::PodSide;
+use crate::recording::Recording;
+use crate::relay::{Relay, Session};
 use crate::tls::TlsStream;
 use crate::upstream::{self, ANSWER_TIMEOUT, unreachable};
 

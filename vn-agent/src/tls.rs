@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub use kubelet::PinsOrAuthorities;
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -19,14 +19,10 @@ pub use stream::{ClientSide, TlsStream, UpstreamSide};
 use vc_tenancy::Pin;
 
 use crate::certificate::Current;
+use crate::crypto::provider;
 use crate::directory::Directory;
 
 pub const HTTP2: &[u8] = b"h2";
-
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is the provider of the whole workspace")]
-pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
 
 pub fn server_config(certificate: Current, directory: Arc<Directory>) -> Result<Arc<ServerConfig>, Error> {
     let algorithms = provider().signature_verification_algorithms;

@@ -2,7 +2,7 @@
 
 #![cfg(test)]
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
 use std::thread::sleep;
 use std::time::Duration;
@@ -42,23 +42,31 @@ enum Step {
     DeleteService(&'static str),
     /// Points the Service `manual`, which has no selector, at this pod.
     WriteEndpoints(&'static str),
+    DeleteEndpoints,
     CreateClaim(&'static str),
+    LabelClaim(&'static str),
     DeleteClaim(&'static str),
-    Configure(u8),
+    /// Writes a ConfigMap or a Secret.
+    Configure(&'static str, u8),
+    Unconfigure(&'static str),
 }
 
 fn steps(seed: u64, count: usize) -> Vec<Step> {
     let name = || prop::sample::select(&NAMES[..]);
+    let source = || prop::sample::select(&["ConfigMap", "Secret"][..]);
     let step = prop_oneof![
         4 => (name(), name(), any::<bool>()).prop_map(|(name, app, has_claim)| Step::CreatePod { name, app, has_claim }),
         2 => (name(), name()).prop_map(|(name, app)| Step::LabelPod { name, app }),
         2 => (name(), any::<bool>()).prop_map(|(name, by_force)| Step::DeletePod { name, by_force }),
         3 => (name(), name()).prop_map(|(service, app)| Step::Select { service, app }),
         1 => name().prop_map(Step::DeleteService),
-        1 => name().prop_map(Step::WriteEndpoints),
+        2 => name().prop_map(Step::WriteEndpoints),
+        1 => Just(Step::DeleteEndpoints),
+        1 => name().prop_map(Step::LabelClaim),
         2 => name().prop_map(Step::CreateClaim),
         1 => name().prop_map(Step::DeleteClaim),
-        1 => any::<u8>().prop_map(Step::Configure),
+        2 => (source(), any::<u8>()).prop_map(|(kind, value)| Step::Configure(kind, value)),
+        1 => source().prop_map(Step::Unconfigure),
     ];
     let mut runner = TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
     prop::collection::vec(step, count).new_tree(&mut runner).unwrap().current()
@@ -85,33 +93,43 @@ impl Step {
             }
             Self::CreateClaim(name) => !site.exists(&format!("pvc/{name}")) && apply(claim(name, json!({}))),
             Self::DeleteClaim(name) => run(&["delete", "pvc", name, "--wait=false"]),
-            Self::Configure(value) => apply(settings(value)),
+            Self::DeleteEndpoints => run(&["delete", "endpoints", "manual"]),
+            Self::LabelClaim(name) => run(&["label", "--overwrite", "pvc", name, "labelled=true"]),
+            Self::Configure(kind, value) => apply(settings(kind, value)),
+            Self::Unconfigure(kind) => run(&["delete", kind, "settings"]),
         }
     }
 }
 
-fn settings(value: u8) -> Value {
-    object("ConfigMap", "settings", json!({"data": {"VALUE": value.to_string()}}))
+fn settings(kind: &str, value: u8) -> Value {
+    let field = if kind == "Secret" { "stringData" } else { "data" };
+    object(kind, "settings", json!({field: {kind: value.to_string()}}))
 }
 
-/// It serves its name and the setting that it started with, and mounts the claim of its own name.
+/// It serves its name and the settings that it started with, and mounts the claim of its own name.
 fn server(name: &str, app: &str, has_claim: bool) -> Value {
     let volumes =
         Vec::from_iter(has_claim.then(|| json!({"name": "data", "persistentVolumeClaim": {"claimName": name}})));
-    let script = format!("echo {name}-$VALUE >/tmp/index.html; httpd -f -p 8080 -h /tmp");
-    let container = json!({"command": ["sh", "-c", script], "envFrom": [{"configMapRef": {"name": "settings"}}]});
+    let script = format!("echo {name}-$ConfigMap-$Secret >/tmp/index.html; httpd -f -p 8080 -h /tmp");
+    let source = json!({"name": "settings", "optional": true});
+    let container =
+        json!({"command": ["sh", "-c", script], "envFrom": [{"configMapRef": source}, {"secretRef": source}]});
     pod_with_volumes(name, json!(volumes), container, json!({"metadata": {"labels": {"app": app}}}))
 }
 
 /// Each object's state, and who answers at each Service.
 fn view(site: &Site) -> Result<BTreeMap<String, String>, String> {
     let mut view = BTreeMap::new();
-    for object in items(&site.try_get("pods,services,persistentvolumeclaims")?["items"]) {
+    for object in items(&site.try_get("pods,services,endpoints,persistentvolumeclaims")?["items"]) {
         let (metadata, status) = (&object["metadata"], &object["status"]);
         let state = match object["spec"]["clusterIP"].as_str() {
             Some(address) => {
                 let ask = format!("timeout 1 wget -qO- {address} 2>/dev/null || {{ echo nobody; break; }}");
                 site.exec("client", &format!("for i in $(seq 20); do {ask}; done | sort -u"))?
+            }
+            None if object["kind"] == "Endpoints" => {
+                let addresses = items(&object["subsets"]).iter().flat_map(|subset| items(&subset["addresses"]));
+                json!(BTreeSet::from_iter(addresses.map(|address| address["targetRef"]["name"].as_str()))).to_string()
             }
             None => {
                 let is_ready = &status["containerStatuses"][0]["ready"];
@@ -139,7 +157,7 @@ fn compare(seed: u64, count: usize, disturb: impl Fn(usize)) {
     let _alone = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let (plain, tenant, steps) = (Site::in_super_cluster(), Site::in_tenant("alpha"), steps(seed, count));
     for site in [&plain, &tenant] {
-        site.apply(settings(0));
+        site.apply(settings("ConfigMap", 0));
         site.apply(service("manual", json!({"selector": null})));
         site.pod("client", IDLE, json!({}));
     }
@@ -162,7 +180,7 @@ fn compare(seed: u64, count: usize, disturb: impl Fn(usize)) {
 #[test]
 #[ignore = "slow: waits for rest after each step"]
 fn a_tenant_shows_what_a_plain_cluster_shows() {
-    compare(1, 20, |_| {});
+    compare(1, 40, |_| {});
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Ingresses go down and their status up, if the operator has switched that on.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use syncer_cache::api::{Deletion, Resource};
 use syncer_cache::{Definition, Kind, Side};
@@ -52,10 +54,19 @@ fn check(tenant: &Context, ingress: &Value) -> Result<(), Refusal> {
     if let Some(class) = unoffered_class(tenant, ingress) {
         refuse!("the IngressClass {class:?} is not offered to this cluster");
     }
-    if tenant.copy_of(INGRESS, &Key::of(ingress)).is_none() {
+    let published = tenant.copy_of(INGRESS, &Key::of(ingress)).map(|copy| copy.value());
+    if published.is_none_or(|copy| !routes(&ingress["spec"]).is_subset(&routes(&copy["spec"]))) {
         withheld::check_exposure(&tenant.profile.filter, &Value::Null, &ingress["metadata"])?;
     }
     check_routes(&tenant.profile.policy.ingress_domains, &ingress["spec"])
+}
+
+/// The hosts and paths that it answers for.
+fn routes(spec: &Value) -> BTreeSet<(&str, &str)> {
+    let paths = spec["rules"].items().iter().flat_map(|rule| {
+        rule["http"]["paths"].items().iter().map(move |path| (rule["host"].text(), path["path"].text()))
+    });
+    paths.chain((!spec["defaultBackend"].is_null()).then_some(("", ""))).collect()
 }
 
 fn check_edit(tenant: &Context, old: &Value, ingress: &Value) -> Result<(), Refusal> {

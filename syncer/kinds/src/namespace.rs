@@ -9,7 +9,7 @@ use syncer_engine::{Context, Handler, Interest, Next, Outcome, Pair, Problem};
 use syncer_translate::json::Json;
 use syncer_translate::namespace::translate;
 use syncer_translate::policy::quota::{Amount, Usage};
-use syncer_translate::{Key, Refusal, refuse};
+use syncer_translate::{Key, Refusal, refuse, withheld};
 
 use crate::catalog::{CLAIM, NAMESPACE};
 use crate::offers::{self, Role};
@@ -31,6 +31,7 @@ pub fn handler() -> Handler {
         .chain(network::boundary_interests())
         .collect(),
         check,
+        warnings: |tenant, namespace| withheld::warnings(&tenant.profile.filter, &namespace["metadata"]),
         usage: |_| Usage::one(Amount::Namespaces),
         // One of the tenant's that has not been deleted is being kept for its claims.
         adopts: |_, _| true,
@@ -110,5 +111,6 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
     desired.at("metadata").at("annotations").set(MAY_HOLD, (!crds.is_empty()).then(|| Vec::from_iter(crds).join(",")));
     pair.apply(&desired, &[]).await?;
     network::ensure_boundary(tenant, key.name(), pair.target.name()).await?;
+    pair.pass_on_warnings(&object).await;
     Ok(Next::Rest)
 }

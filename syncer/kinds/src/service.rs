@@ -39,7 +39,11 @@ pub fn handler() -> Handler {
 
 fn check(tenant: &Context, service: &Value) -> Result<(), Refusal> {
     check_spec(&tenant.profile.policy, &service["spec"])?;
-    let is_published = |copy: Arc<Entry>| copy.origin.is_some() && is_load_balancer(&copy.value());
+    let is_published = |copy: Arc<Entry>| {
+        let copied = copy.value();
+        let is_open = |port: &Value| copied["spec"]["ports"].items().iter().any(|it| it["port"] == port["port"]);
+        copy.origin.is_some() && is_load_balancer(&copied) && service["spec"]["ports"].items().iter().all(is_open)
+    };
     if is_load_balancer(service) && !tenant.copy_of(SERVICE, &Key::of(service)).is_some_and(is_published) {
         withheld::check_exposure(&tenant.profile.filter, &Value::Null, &service["metadata"])?;
     }

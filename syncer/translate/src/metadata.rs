@@ -201,6 +201,16 @@ mod tests {
     }
 
     #[test]
+    fn a_copy_with_an_applications_label_tells_argo_cd_to_leave_it_alone() {
+        let options = |label: &str| {
+            let copy = profile(json!({})).metadata_down(&crate::Key::new("a", "b"), &json!({"labels": {label: "web"}}));
+            copy["annotations"]["argocd.argoproj.io/sync-options"].clone()
+        };
+        assert_eq!(options("app.kubernetes.io/instance"), "Prune=false,Delete=false");
+        assert_eq!(options("app"), Value::Null);
+    }
+
+    #[test]
     fn what_volume_controllers_write_is_theirs_under_any_policy() {
         let filter = profile(json!({"metadata": {"blockedDomains": []}})).filter;
         assert!(filter.passes("kubernetes.io/name") && !filter.passes("volume.kubernetes.io/selected-node"));

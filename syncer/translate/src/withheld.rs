@@ -1,6 +1,7 @@
 //! Labels and annotations that the policy keeps back, although their author meant them to have an effect.
 
 use serde_json::Value;
+use vc_tenancy::names::short_hash;
 
 use crate::json::Json;
 use crate::metadata::Filter;
@@ -10,8 +11,11 @@ use crate::{Refusal, refuse};
 pub const INGRESS_CLASS: &str = "kubernetes.io/ingress.class";
 pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 
+/// On a pod's copy: the [`digest`] of its original's metadata, which shows when there is something new to warn of.
+pub const DIGEST: &str = "tenancy.x-k8s.io/withheld";
+
 /// These are notes, or act within the tenant, or are read by the syncer itself.
-const NEED_NOT_GO_DOWN: [&str; 18] = [
+const NEED_NOT_GO_DOWN: [&str; 21] = [
     "addonmanager.kubernetes.io/",
     "argocd.argoproj.io/",
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
@@ -22,8 +26,11 @@ const NEED_NOT_GO_DOWN: [&str; 18] = [
     "kubernetes.io/change-cause",
     "kubernetes.io/cluster-service",
     "kubernetes.io/description",
+    "kubernetes.io/enforce-mountable-secrets",
     "kubernetes.io/limit-ranger",
+    "kubernetes.io/metadata.name",
     "kubernetes.io/name",
+    "pod-security.kubernetes.io/",
     "pv.kubernetes.io/",
     "service.kubernetes.io/headless",
     "volume.beta.kubernetes.io/",
@@ -74,6 +81,12 @@ pub fn warnings(filter: &Filter, metadata: &Value) -> Vec<String> {
     let warning =
         |(sort, key, _)| format!("the {sort} {key:?} is not passed on to the shared cluster, and has no effect there");
     withheld(filter, metadata).map(warning).collect()
+}
+
+/// Changes with the keys that are kept back. `None` if there are none.
+pub fn digest(filter: &Filter, metadata: &Value) -> Option<String> {
+    let keys: Vec<&str> = withheld(filter, metadata).map(|(_, key, _)| key).collect();
+    (!keys.is_empty()).then(|| short_hash(&keys.join(" "), 8))
 }
 
 /// For what is published: refuses a key without which it would be open to more clients than its author asked for.

@@ -79,6 +79,20 @@ fn nothing_is_published_without_the_protection_that_it_asks_for() {
 
 #[test]
 #[ignore = "slow: needs a tenant of its own"]
+fn nor_is_a_route_that_is_added_past_the_webhook() {
+    let site = Site::new("favoured", "added");
+    site.apply(ingress("a", Some("open.favoured.example.com")));
+    site.copy("ingress/a");
+    let mut guarded = ingress("a", Some("guarded.favoured.example.com"));
+    guarded["metadata"]["annotations"] = json!({"nginx.ingress.kubernetes.io/auth-url": "https://login.example"});
+    site.without_webhooks(|| site.try_apply(&guarded));
+    let refusals = || site.field("events", ".items[?(@.reason=='SyncFailed')].message");
+    eventually_eq("a refusal", true, || refusals().contains("auth-url"));
+    assert_eq!(site.below.field("ingress/a", ".spec.rules[*].host"), "open.favoured.example.com");
+}
+
+#[test]
+#[ignore = "slow: needs a tenant of its own"]
 fn an_ingress_that_moves_to_a_class_of_the_tenants_own_leaves_the_super_cluster() {
     let (site, mut manifest) = (Site::new("favoured", "moved"), ingress("a", Some("moved.favoured.example.com")));
     site.apply(&manifest);

@@ -2,7 +2,7 @@
 
 use isolation_integration::{Site, config_map, list, object, pending_pod, pod};
 use serde_json::json;
-use vc_harness::{BUSYBOX, Run, eventually, eventually_eq};
+use vc_harness::{BUSYBOX, Run, assert_contains, eventually, eventually_eq};
 
 use crate::forbidden::{self, service, slice};
 use crate::{HOSTILE, assert_refused};
@@ -134,6 +134,27 @@ fn a_tenants_own_priority_class_outranks_no_one() {
     site.apply(object("PriorityClass", site.name(), json!({"value": 1_000_000_000})));
     eventually("the class", || site.try_apply(pending_pod("p", json!({}), json!({"priorityClassName": site.name()}))));
     assert_eq!(site.copy("pod/p")["spec"]["priority"], 0);
+}
+
+#[test]
+fn a_key_that_stays_behind_on_an_account_a_namespace_or_a_running_pod_is_warned_of() {
+    let site = Site::new("beta", "behind");
+    site.apply(list([object("ServiceAccount", "cloud", json!({})), pending_pod("p", json!({}), json!({}))]));
+    site.copy("pod/p");
+    let annotate = |object: &str, key: &str| {
+        let script = format!("kubectl annotate -n {} {object} {key}=a 2>&1", site.name());
+        site.program("sh").args(["-c", &script]).succeeds()
+    };
+    let await_event = |namespace: &str, key: &str| {
+        let events = || site.within(namespace).field("events", ".items[?(@.reason=='NoEffect')].message");
+        eventually_eq(&format!("an event about {key}"), true, || events().contains(key));
+    };
+    assert_contains(&annotate("serviceaccount/cloud", "eks.amazonaws.com/role-arn"), "role-arn\" is not passed on");
+    await_event(site.name(), "eks.amazonaws.com/role-arn");
+    annotate("pod/p", "sidecar.istio.io/inject");
+    await_event(site.name(), "sidecar.istio.io/inject");
+    annotate(&format!("namespace/{}", site.name()), "linkerd.io/inject");
+    await_event("default", "linkerd.io/inject");
 }
 
 #[test]

@@ -30,6 +30,14 @@ fn a_mistyped_or_impossible_value_is_named() {
     }
 }
 
+#[test]
+fn every_pod_of_the_chart_keeps_off_windows_nodes() {
+    let chart = template(&[]).succeeds();
+    let pods = chart.lines().filter(|line| line.trim() == "containers:").count();
+    assert!(pods > 4);
+    assert_eq!(chart.matches(r#""kubernetes.io/os":"linux""#).count(), pods);
+}
+
 /// `helm upgrade --reuse-values` has the installed chart's defaults in place of the new ones.
 #[test]
 fn values_from_before_the_firewall_give_it_to_every_node() {

@@ -4,6 +4,7 @@ use std::fs;
 
 use manager_integration::{BareControlPlane, Trial, Witness, assert_contains, secret_file};
 use serde_json::json;
+use sharing_integration::{Crd, Grant, put};
 use vc_harness::{Cluster, Run, Tenant, eventually, eventually_eq};
 
 /// Every object of the kinds that someone might add to a cluster.
@@ -63,6 +64,25 @@ fn an_imported_control_plane_runs_pods_and_is_left_as_it_was() {
     eventually_eq("the credentials to go", "", || {
         trial.home.kubectl(&["get", "secrets,roles,rolebindings", "--output=name"])
     });
+}
+
+#[test]
+#[ignore = "slow: starts a control plane"]
+fn a_detached_control_plane_keeps_its_granted_objects_and_can_delete_them() {
+    let mut plane = BareControlPlane::prepare();
+    plane.start("");
+    let (trial, cluster) = (Trial::new("granted"), plane.cluster());
+    trial.import_plane(&plane).succeeds();
+    let crd = Crd::new("Parcel", "parcels.imported.example.com", json!({}));
+    let spec = json!({"tenants": [format!("{}/granted", trial.home.name())], "down": [{"crd": crd.name}]});
+    let _grant = Grant::new("parcels", &[], spec).ready();
+    put(&cluster, json!({"apiVersion": "imported.example.com/v1", "kind": "Parcel", "metadata": {"name": "one"}}));
+    let parcel = format!("{}/one", crd.name);
+    eventually("the copy", || trial.copies("default").try_get(&parcel));
+    eventually_eq("the finalizer", "tenancy.x-k8s.io/copy", || cluster.field(&parcel, ".metadata.finalizers[0]"));
+
+    trial.vc("delete", &[]).succeeds();
+    cluster.kubectl(&["delete", &parcel, "--timeout=60s"]);
 }
 
 #[test]

@@ -171,6 +171,30 @@ fn helm_and_every_version_work_and_a_revocation_deletes_nothing() {
 }
 
 #[test]
+fn prune_deletes_the_copy_of_what_went_unseen_and_no_other() {
+    let site = Site::in_tenant("beta");
+    let name = format!("tools.{}.example.com", site.name());
+    let crd = Crd::new("Tool", &name, json!({}));
+    let grant = Grant::new(site.name(), &["beta"], json!({"down": [{"crd": name}]})).ready();
+    for tool in ["kept", "lost"] {
+        put(&site, object(&format!("{}.example.com/v1/Tool", site.name()), tool, json!({})));
+        eventually("the copy", || site.real().try_get(&format!("{name}/{tool}")));
+    }
+    drop(grant);
+    crd.await_release(&site);
+    site.kubectl(&["delete", &format!("{name}/lost"), "--timeout=180s"]);
+
+    // Other tests' CRDs go while it looks.
+    let prune =
+        |flags: &[&str]| eventually("prune", || host().try_kubectl(&[&["vc", "prune", "beta"], flags].concat()));
+    let copies = || site.real().kubectl(&["get", &name, "--output=jsonpath={.items[*].metadata.name}"]);
+    assert_contains(&prune(&[]), &format!("tool {}/lost is orphaned", site.real_name()));
+    assert_eq!(copies(), "kept lost");
+    prune(&["--yes"]);
+    assert_eq!(copies(), "kept");
+}
+
+#[test]
 fn a_crd_follows_its_source_and_a_tenants_own_is_left_alone() {
     let (site, other) = (Site::in_tenant("alpha"), Site::in_tenant("beta"));
     let name = format!("gadgets.{}.example.com", site.name());

@@ -82,11 +82,32 @@ fn the_python_client_and_kube_rs_work() {
 }
 
 #[test]
-#[ignore = "slow: 300 sessions"]
-fn the_python_client_of_version_30_sees_every_session_end() {
-    let namespace = web_server(&Tenant::shared("alpha"), "old-python");
-    let script = lab::integration().join("vn-agent/tests/old_python_client.py");
-    namespace.program(tool("old-python")).arg(script).arg(namespace.name()).succeeds();
+#[ignore = "slow: over a thousand sessions"]
+fn every_client_sees_hundreds_of_sessions_end_idle_and_beside_a_download() {
+    const SESSIONS: usize = 100;
+    let namespace = web_server(&Tenant::shared("alpha"), "repeated");
+    let kubectls = Kubectl::both("kubectl", &namespace);
+    let round = || {
+        for python in ["old-python", "python"] {
+            let script = lab::integration().join("vn-agent/tests/repeated_python_client.py");
+            namespace.program(tool(python)).arg(script).args([namespace.name(), &SESSIONS.to_string()]).succeeds();
+        }
+        for _ in 0..SESSIONS {
+            for kubectl in &kubectls {
+                let output = kubectl.script("k exec p -- sh -c 'echo hi; exit 3'").output().unwrap();
+                assert!(output.status.code() == Some(3) && output.stdout == b"hi\n", "{output:?}");
+            }
+            check_kube_rs(&namespace);
+        }
+    };
+    round();
+    std::thread::scope(|scope| {
+        let loaded = scope.spawn(round);
+        while !loaded.is_finished() {
+            let download = "k exec p -- head -c 100000000 /dev/zero | wc -c";
+            assert_eq!(kubectls[1].script(download).succeeds(), "100000000");
+        }
+    });
 }
 
 /// With these gates off, an apiserver passes WebSockets on untouched, as those from 1.36 may.

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use vc_tenancy::{Release, keys};
 
-use super::facts::Facts;
+use super::facts::{Facts, OS};
 use super::report::Finding::{self, Doubtful, Sound};
 
 const CHART_VALUES: &str = include_str!("../../../../deploy/chart/values.yaml");
@@ -53,6 +53,10 @@ pub fn of(facts: &Facts, system: &str) -> anyhow::Result<Needs> {
         ("RuntimeClasses", Ok(kata(&facts.kata_classes, &usual, &mut values)), ""),
         ("Pod Security", Ok(pod_security(facts, system)), ""),
     ];
+    if facts.has_other_systems {
+        // Every tenant's pod needs the node agents, and its DNS is among those pods.
+        values["syncer"]["policy"]["nodeSelector"][OS] = "linux".into();
+    }
     Ok(Needs { checks, values })
 }
 
@@ -202,6 +206,7 @@ mod tests {
         let mut facts = Facts {
             release: Release::parse("v1.34.3").unwrap(),
             nodes: vec![node("v1.34.3", "containerd://2.1.4", "6.1.0-40-amd64")],
+            has_other_systems: false,
             storage_classes: vec![class("slow", false), class("usual", true)],
             kata_classes: vec!["kata".into()],
             service_range: Ok("10.96.0.0/12".into()),
@@ -225,6 +230,8 @@ mod tests {
         assert_eq!(lone["clusterVersion"]["etcd"]["storage"]["className"], "gp2");
         let deployed = values(|it| it.kata_classes = vec!["kata-qemu".into()]);
         assert_eq!(deployed["syncer"]["policy"]["runtimeClasses"], json!(["kata-qemu"]));
+        let mixed = values(|it| it.has_other_systems = true);
+        assert_eq!(mixed, json!({"syncer": {"policy": {"nodeSelector": {OS: "linux"}}}}));
         let public = values(|it| it.api_server_addresses = vec![[192, 0, 2, 1].into()]);
         let ranges = public["syncer"]["policy"]["network"]["clusterRanges"].as_array().unwrap();
         assert!(ranges.contains(&json!("192.0.2.1/32")) && ranges.contains(&json!("10.0.0.0/8")));

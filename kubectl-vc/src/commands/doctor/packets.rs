@@ -182,7 +182,8 @@ impl<'a> Survey<'a> {
 
     async fn start_outside(&self, visit: &Visit, settings: &Settings) -> anyhow::Result<Probe> {
         let (client, name) = (&self.cluster.client, &visit.name);
-        let pod = probes::manifest(name, name, &settings.image, None);
+        let mut pod = probes::manifest(name, name, &settings.image, None);
+        pod["spec"]["nodeSelector"][super::facts::OS] = "linux".into();
         probes::create(&Api::<Pod>::namespaced(client.clone(), self.system), pod).await?;
         self.await_probe((client, self.system), self.system, name, "the super cluster").await
     }

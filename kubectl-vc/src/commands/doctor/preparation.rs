@@ -6,7 +6,7 @@ use kube::{Api, Client};
 
 use super::facts::Facts;
 use super::needs;
-use super::report::Report;
+use super::report::{Finding, Report};
 use crate::output::{print, printable, yaml};
 
 /// In any namespace. Whoever can't tell gets the checks of an installation, which say why.
@@ -27,6 +27,11 @@ pub async fn check(client: &Client, system: &str, report: &mut Report) -> anyhow
 pub async fn print_values(client: &Client, system: &str) -> anyhow::Result<()> {
     let needs = needs::of(&Facts::read(client, system).await?, system)?;
     print(&yaml(&needs.values)?)?;
+    for (name, outcome, _) in &needs.checks {
+        if let Ok(Finding::Doubtful(doubt)) = outcome {
+            eprintln!("warning: {name}: {}", printable(doubt));
+        }
+    }
     let failure =
         |(name, outcome, fix): (_, anyhow::Result<_>, _)| Some(format!("{name}: {:#}; {fix}", outcome.err()?));
     let failures: Vec<String> = needs.checks.into_iter().filter_map(failure).collect();

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use syncer_engine::Context;
 use syncer_translate::json::is_set;
-use syncer_translate::pod::{is_daemon, placement};
+use syncer_translate::pod::{changes, is_daemon, placement};
 use syncer_translate::policy::pod::named_node;
 use syncer_translate::{Key, Refusal, policy, refuse, withheld};
 
@@ -15,9 +15,11 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 
 pub fn check(tenant: &Context, pod: &Value) -> Result<(), Refusal> {
     let (spec, policy) = (&pod["spec"], &tenant.profile.policy);
-    if tenant.copy_of(POD, &Key::of(pod)).is_some_and(|copy| copy.origin.as_deref() == pod["metadata"]["uid"].as_str())
+    let copy = tenant.copy_of(POD, &Key::of(pod));
+    if let Some(copy) =
+        copy.filter(|copy| copy.origin.is_some() && copy.origin.as_deref() == pod["metadata"]["uid"].as_str())
     {
-        return policy::pod::check(&tenant.profile, spec);
+        return policy::pod::check_edit(&tenant.profile, spec, changes::edit_of(spec, &copy.value()));
     }
     if policy.node_pool.is_empty() && is_daemon(&pod["metadata"]["ownerReferences"]) {
         refuse!("{NO_POOL}");

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use syncer_cache::{Entry, Part};
 use syncer_engine::{Pair, Problem};
-use syncer_translate::Key;
 use syncer_translate::json::Json;
 use syncer_translate::pod::changes::{SPEC, has_spec, not_yet_taken, note_spec, take_plain_changes, take_sizes};
 use syncer_translate::pod::{self, has_ended, networking, placement, references, status, usage_while};
 use syncer_translate::policy::pod::held;
+use syncer_translate::{Key, withheld};
 
 use super::review;
 use crate::catalog::{POD, kind_of};
@@ -57,6 +57,9 @@ pub async fn push(
     {
         latest = pair.execute(write).await?;
         object = Some(latest.value());
+    }
+    if metadata["annotations"][withheld::DIGEST] != copied["metadata"]["annotations"][withheld::DIGEST] {
+        pair.pass_on_warnings(pod).await;
     }
     let object = object.as_ref().unwrap_or(copied);
     if let Some(status) = status::with_readiness_gates(pod, object).filter(|_| is_running) {

@@ -167,6 +167,7 @@ fn policy_webhooks(client: &Value) -> Vec<Value> {
     vec![
         webhook("policy", client, &specs, SPEC_CHANGES),
         webhook("objects.policy", client, &others, &is_by_hand),
+        webhook("accounts.policy", client, &[("", &["serviceaccounts"], WRITES)], "has(object.metadata.annotations)"),
         node_webhook(client),
     ]
 }

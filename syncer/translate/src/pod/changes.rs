@@ -5,6 +5,7 @@ use vc_tenancy::names::short_hash;
 
 use crate::containers::containers;
 use crate::json::Json;
+use crate::policy::pod::Edit;
 
 /// What of the original's spec the copy has taken, the generation that the copy had then, and digests of each container's
 /// image and size. The specs themselves can't be compared, because the super cluster's webhooks may have changed the copy's.
@@ -50,6 +51,17 @@ pub fn not_yet_taken(spec: &Value, copy: &Value) -> Value {
         }
     }
     spec
+}
+
+/// What bringing the copy up to this spec would do.
+pub fn edit_of(spec: &Value, copy: &Value) -> Edit {
+    let (changed, copied) = (not_yet_taken(spec, copy), &copy["spec"]);
+    let changes = |field| SIZED_LISTS.iter().flat_map(|list| changed[list].items()).any(|it| !it[field].is_null());
+    let is_new = |container: &Value| copied["ephemeralContainers"].find("name", container["name"].text()).is_null();
+    Edit {
+        starts_container: changes("image") || spec["ephemeralContainers"].items().iter().any(is_new),
+        resizes: changes("resources") || spec["resources"] != copied["resources"],
+    }
 }
 
 /// The digests of the whole and of its parts, unless someone else has changed the copy since.
@@ -107,6 +119,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::policy::pod::check_edit;
+    use crate::testing::profile;
 
     #[test]
     fn a_change_on_either_side_is_noticed_and_a_webhooks_is_not() {
@@ -132,6 +146,26 @@ mod tests {
         // Someone else has edited the copy since.
         copy.at("metadata").set("generation", 2);
         assert_eq!(updated(&copy), spec("one", "two"));
+    }
+
+    #[test]
+    fn an_edit_is_judged_by_what_it_changes() {
+        // Admitted under a looser policy.
+        let container = json!({"name": "a", "image": "one", "resources": {"requests": {"cpu": "1"}}});
+        let spec = json!({"hostPID": true, "runtimeClassName": "withdrawn", "containers": [container]});
+        let mut copy = json!({"metadata": {"generation": 1}, "spec": spec});
+        note_spec(copy.at("metadata"), &spec, &json!(1));
+        let is_allowed = |pod_security: &str, edit: fn(&mut Value)| {
+            let (mut edited, mut profile) = (spec.clone(), profile(json!({})));
+            edit(&mut edited);
+            profile.policy.pod_security = serde_json::from_value(json!(pod_security)).unwrap();
+            check_edit(&profile, &edited, edit_of(&edited, &copy)).is_ok()
+        };
+        assert!(is_allowed("baseline", |spec| spec["activeDeadlineSeconds"] = json!(5)));
+        assert!(is_allowed("baseline", |spec| spec["containers"][0]["resources"]["requests"]["cpu"] = json!("2")));
+        assert!(is_allowed("privileged", |spec| spec["containers"][0]["image"] = json!("two")));
+        assert!(!is_allowed("baseline", |spec| spec["containers"][0]["image"] = json!("two")));
+        assert!(!is_allowed("baseline", |spec| spec["ephemeralContainers"] = json!([{"name": "debug"}])));
     }
 
     #[test]

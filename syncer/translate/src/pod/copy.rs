@@ -11,6 +11,7 @@ use crate::json::Json;
 use crate::metadata::fit_annotations;
 use crate::settings::Settings;
 use crate::tokens;
+use crate::withheld;
 
 pub struct Surroundings<'a> {
     pub profile: &'a Profile,
@@ -57,6 +58,7 @@ pub fn metadata(profile: &Profile, target: &Key, pod: &Value, isolation_labels: 
     annotations
         .set(keys::CONTAINERS, containers(&pod["spec"]).map(|it| it["name"].text()).collect::<Vec<_>>().join(","));
     annotations.set(eviction::SAFE_TO_EVICT, eviction::is_safe_to_evict(pod).to_string());
+    annotations.set(withheld::DIGEST, withheld::digest(&profile.filter, &pod["metadata"]));
     if pod["metadata"]["name"] != target.name() {
         annotations.set(keys::NAME, pod["metadata"]["name"].clone());
     }

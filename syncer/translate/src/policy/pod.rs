@@ -24,17 +24,41 @@ const MAX_LIST_ITEMS: usize = 10_000;
 /// Each is summed over the containers, and kept in the ledger.
 const MAX_RESOURCES: usize = 64;
 
-/// The checks that need nothing but the spec.
-pub fn check(profile: &Profile, spec: &Value) -> Result<(), Refusal> {
-    let policy = &profile.policy;
+/// What an edit does to a pod that has been admitted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edit {
+    /// By a new image, or an ephemeral container.
+    pub starts_container: bool,
+    pub resizes: bool,
+}
+
+/// Like Kubernetes' own Pod Security, it judges the whole pod again only if another container is to start in it.
+pub fn check_edit(profile: &Profile, spec: &Value, edit: Edit) -> Result<(), Refusal> {
+    check_size(spec)?;
+    check_names(spec)?;
+    if edit.starts_container {
+        pod_security::check(profile.policy.pod_security, spec)?;
+    }
+    if edit.resizes { check_requests(profile, spec) } else { Ok(()) }
+}
+
+fn check_size(spec: &Value) -> Result<(), Refusal> {
     if containers(spec).count() > MAX_CONTAINERS || list_items(spec) > MAX_LIST_ITEMS {
         refuse!("a pod can have at most {MAX_CONTAINERS} containers, and {MAX_LIST_ITEMS} items in all of its lists");
     }
     if resource_names(spec).len() > MAX_RESOURCES {
         refuse!("a pod can ask for at most {MAX_RESOURCES} different resources");
     }
+    Ok(())
+}
+
+/// The checks that need nothing but the spec.
+pub fn check(profile: &Profile, spec: &Value) -> Result<(), Refusal> {
+    let policy = &profile.policy;
+    check_size(spec)?;
     pod_security::check(policy.pod_security, spec)?;
-    check_containers(profile, spec)?;
+    check_names(spec)?;
+    check_requests(profile, spec)?;
     spec["volumes"].items().iter().try_for_each(|volume| check_volume(policy, volume))?;
     check_node_selection(policy, spec)?;
 
@@ -62,7 +86,7 @@ fn list_items(value: &Value) -> usize {
     }
 }
 
-fn check_containers(profile: &Profile, spec: &Value) -> Result<(), Refusal> {
+fn check_names(spec: &Value) -> Result<(), Refusal> {
     for container in containers(spec) {
         let (name, target) = (container["name"].text(), container["targetContainerName"].text());
         if !vc_tenancy::names::is_dns_label(name) || [gate::CONTAINER, HOSTS].contains(&name) {
@@ -72,7 +96,11 @@ fn check_containers(profile: &Profile, spec: &Value) -> Result<(), Refusal> {
             refuse!("there is no container {target:?} to target");
         }
     }
-    // Without requests, a pod would count as nothing.
+    Ok(())
+}
+
+/// Without requests, a pod would count as nothing.
+fn check_requests(profile: &Profile, spec: &Value) -> Result<(), Refusal> {
     for amount in [Amount::Cpu, Amount::Memory].into_iter().filter(|amount| profile.quota.get(amount).is_some()) {
         let lacks_request = |owner: &&Value| {
             Quantity::of(&owner["resources"]["requests"][amount.name()]).0 == 0

@@ -7,8 +7,8 @@ use std::thread;
 
 use tokio::runtime::{Builder, Handle};
 
-use super::relay::{Lane, Session};
 use crate::kernel;
+use crate::relay::{Lane, Session};
 
 /// One thread carries more than a kubelet can send.
 const MAX_BULK_THREADS: usize = 4;

@@ -15,10 +15,10 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use vn_agent_protocol::Violation;
 use vn_agent_protocol::conversation::{Conclusion, Conversation, Output, Transcript};
 
-use super::pod_side::PodSide;
-use super::recording::Recording;
 use crate::audit::Record;
 use crate::end::End;
+use crate::pod_side::PodSide;
+use crate::recording::Recording;
 use crate::tls::{ClientSide, TlsStream};
 
 /// More than one read leaves waiting. Up to this, a client that reads nothing is still read, for its pings and its stdin.

@@ -1,16 +1,16 @@
-"""Runs short commands in the pod p of the namespace that is the argument, with version 30 of the Python client."""
+"""Runs short commands in the pod p. The arguments are its namespace and their number."""
 
 import sys
 
 import kubernetes
 from kubernetes.stream import stream
 
-assert kubernetes.__version__ == "30.1.0", kubernetes.__version__
 kubernetes.config.load_kube_config()
 run = kubernetes.client.CoreV1Api().connect_get_namespaced_pod_exec
 streams = {"stdout": True, "stderr": True, "_preload_content": False}
 
-for _ in range(300):
+# The goodbye often comes in one TLS record with the status, where this client does not see it until more arrives.
+for _ in range(int(sys.argv[2])):
     session = stream(run, "p", sys.argv[1], command=["sh", "-c", "echo hi; exit 3"], **streams)
     session.run_forever(timeout=25)
     outcome = (session.is_open(), session.read_stdout(), session.returncode)
