@@ -8,7 +8,8 @@ use syncer_translate::Key;
 use syncer_translate::json::Json;
 
 use crate::catalog::{CONFIG_MAP, CONTENT, INGRESS, POD, SECRET, USES_SECRET};
-use crate::{references, sources};
+use crate::references;
+use crate::sources::{self, Provenance};
 
 /// On the copy of a Secret: the CRDs whose objects need it, joined by commas.
 const USED_BY: &str = "tenancy.x-k8s.io/used-by";
@@ -37,6 +38,11 @@ async fn reconcile(tenant: &Context, kind: Kind, key: &Key) -> Outcome {
     let is_used_by = |user| tenant.cluster.has(user, &USES_SECRET.key(key.clone()));
     let crds = if kind == SECRET { custom_users(&pair) } else { String::new() };
     if kind == SECRET && crds.is_empty() && !users().into_iter().any(is_used_by) {
+        return pair.withdraw().await.map(|()| Next::Rest);
+    }
+    // An image without its source, as in a restored tenant, goes down only until its controller is there again.
+    let is_image = matches!(sources::provenance_of(&original), Some(Provenance::Issued(_)));
+    if is_image && pair.copy.is_some() && references::is_issued(tenant, kind, key) {
         return pair.withdraw().await.map(|()| Next::Rest);
     }
     if pair.copy.is_none() && sources::is_left_to_issuer(tenant, kind, &original).await? {

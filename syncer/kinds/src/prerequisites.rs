@@ -4,7 +4,7 @@ use syncer_cache::Kind;
 use syncer_engine::{Context, Problem};
 use syncer_translate::{Key, refuse};
 
-use crate::catalog::{CLAIM, SERVICE_ACCOUNT};
+use crate::catalog::{CLAIM, SERVICE, SERVICE_ACCOUNT};
 use crate::references;
 
 /// Makes sure that what a pod or a controller will find under a name is the tenant's own, in its latest version, or nothing.
@@ -25,6 +25,9 @@ pub async fn bring_down(tenant: &Context, kind: Kind, key: &Key) -> Result<(), P
         Err(Problem::Refused(reason)) => refuse!("{what}: {reason}"),
         outcome => outcome?,
     };
+    if kind == SERVICE {
+        return check_service(tenant, key).await;
+    }
     if original.is_some() || references::is_issued(tenant, kind, key) {
         return Ok(());
     }
@@ -38,4 +41,18 @@ pub async fn bring_down(tenant: &Context, kind: Kind, key: &Key) -> Result<(), P
         }
         _ => Ok(()),
     }
+}
+
+/// Makes sure that this name leads to no Service of someone else's. Not every Service of a tenant has a copy.
+pub async fn check_service(tenant: &Context, key: &Key) -> Result<(), Problem> {
+    if tenant.copy_of(SERVICE, key).is_some() || references::is_issued(tenant, SERVICE, key) {
+        return Ok(());
+    }
+    let Some(other) = tenant.super_cluster.live(SERVICE, &tenant.target(SERVICE, key)).await? else { return Ok(()) };
+    let is_tenants =
+        tenant.cluster.cached(SERVICE, key).is_some_and(|own| own.is_copy_of(&other) || other.is_copy_of(&own));
+    if !is_tenants && tenant.copy_of(SERVICE, key).is_none() {
+        refuse!("the Service {} is not this cluster's, and its name is taken in the shared cluster", key.name());
+    }
+    Ok(())
 }

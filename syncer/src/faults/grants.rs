@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 use stand_in_apiserver::{Mode, Tenant, crd, grant};
+use vc_tenancy::keys;
 
-use super::rig::{Rig, pass, until};
+use super::rig::{Rig, config_map, pass, until};
 
 fn widget(name: &str) -> Value {
     json!({"metadata": {"namespace": "default", "name": name}, "spec": {"needs": "password", "issues": "login"}})
@@ -105,4 +106,76 @@ async fn a_custom_resource_that_is_lost_with_etcd_keeps_its_copy_for_a_namesake(
     let namesake = tenant.create("widgets", widget("first"));
     until("the takeover", || copy()["annotations"]["tenancy.x-k8s.io/uid"] == namesake["metadata"]["uid"]).await;
     assert_eq!(copy()["uid"], uid);
+}
+
+/// Widgets whose `spec.needs` and `spec.issues` name objects of this kind.
+async fn grant_references_to(rig: &Rig, kind: &str) {
+    let references =
+        json!([{"path": ".spec.needs", "kind": kind}, {"path": ".spec.issues", "kind": kind, "flow": "Up"}]);
+    rig.host.create("customresourcedefinitions", crd("Widget"));
+    let down = json!([{"crd": "widgets.example.com", "references": references}]);
+    rig.host.create("tenantgrants", grant("widgets", json!({"tenants": ["*/*"], "down": down})));
+    until("the grant's status", || is_ready(rig)).await;
+}
+
+fn service(namespace: &str, name: &str, address: &str) -> Value {
+    json!({"metadata": {"namespace": namespace, "name": name}, "spec": {"clusterIP": address, "ports": [{"port": 80}]}})
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_goes_down_and_comes_up_and_forged_marks_reach_no_other() {
+    let rig = Rig::new();
+    let (_syncer, tenant) = (rig.syncer("one").await, rig.tenant("red").await);
+    grant_references_to(&rig, "Service").await;
+    let below = tenant.super_namespace("default");
+    tenant.create("services", service("default", "password", "10.96.1.1"));
+    tenant.create("widgets", widget("first"));
+    until("the copy", || rig.copy(&tenant, "widgets", "first").is_some()).await;
+    assert!(rig.copy(&tenant, "services", "password").is_some());
+    rig.host.create("services", service(&below, "login", "10.96.1.2"));
+    until("the issued Service", || tenant.get("services", "default", "login").is_some()).await;
+    let image = tenant.get("services", "default", "login").unwrap();
+    assert_eq!(image["spec"]["clusterIP"], "10.96.1.2");
+
+    rig.host.create("services", service(&below, "operators", "10.96.1.3"));
+    let mut forged = service("default", "operators", "10.96.1.4");
+    for section in ["labels", "annotations"] {
+        forged["metadata"][section] = image["metadata"][section].clone();
+    }
+    forged["metadata"]["annotations"][keys::NAME] = json!("operators");
+    tenant.create("services", forged);
+    tenant.create(
+        "widgets",
+        json!({"metadata": {"namespace": "default", "name": "second"}, "spec": {"needs": "operators"}}),
+    );
+    pass(90).await;
+    assert_eq!(rig.copy(&tenant, "widgets", "second"), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_issued_config_map_that_is_restored_into_another_tenant_is_issued_anew() {
+    let rig = Rig::new();
+    let (_syncer, source, clone) = (rig.syncer("one").await, rig.tenant("red").await, rig.tenant("blue").await);
+    grant_references_to(&rig, "ConfigMap").await;
+    let issue = async |tenant: &Tenant, text: &str| {
+        tenant.create("configmaps", config_map("password", "a"));
+        tenant.create("widgets", widget("first"));
+        until("the copy", || rig.copy(tenant, "widgets", "first").is_some()).await;
+        assert!(rig.copy(tenant, "configmaps", "password").is_some());
+        until("the name to be free", || rig.copy(tenant, "configmaps", "login").is_none()).await;
+        let mut issued = config_map("login", text);
+        issued["metadata"]["namespace"] = json!(tenant.super_namespace("default"));
+        rig.host.create("configmaps", issued);
+        let shown = || tenant.get("configmaps", "default", "login").is_some_and(|it| it["data"]["key"] == text);
+        until("the issued ConfigMap", shown).await;
+    };
+    issue(&source, "old").await;
+
+    let mut image = source.get("configmaps", "default", "login").unwrap();
+    ["uid", "resourceVersion"]
+        .into_iter()
+        .for_each(|field| drop(image["metadata"].as_object_mut().unwrap().remove(field)));
+    clone.create("configmaps", image);
+    until("the image to go down", || rig.copy(&clone, "configmaps", "login").is_some()).await;
+    issue(&clone, "new").await;
 }

@@ -147,6 +147,15 @@ fn traefik_serves_two_tenants_by_ingress_and_route_and_neither_can_take_the_othe
         eventually_eq("the copy", "public", parent);
     }
     await_refusal(site, route("HTTPRoute", "thief", "", json!({"hostnames": null})), "needs hostnames");
+    site.real().apply(service("operators", json!({})));
+    let rules = json!({"rules": [{"backendRefs": [{"name": "operators", "port": 80}]}]});
+    put(site, route("HTTPRoute", "foreign", "foreign.alpha.example", rules));
+    site.await_event("httproute/foreign", "is taken in the shared cluster");
+    assert!(!site.real().exists("httproute/foreign"));
+    let quota = json!({"policy": {"quota": {format!("count/httproutes.{API}"): 2}}});
+    let quota = Grant::new(&format!("{}-quota", platform.name()), &["alpha"], quota).ready();
+    await_refusal(site, route("HTTPRoute", "more", "more.alpha.example", json!({})), "exceeded quota");
+    drop(quota);
     // The tenant can delete the webhook, and gains nothing by it.
     eventually("a route past the webhook", || {
         site.try_kubectl(&["delete", "mutatingwebhookconfiguration/vc-syncer", "--ignore-not-found"])?;

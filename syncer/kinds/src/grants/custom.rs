@@ -50,7 +50,7 @@ fn label(resource: &Resource) -> String {
     short_hash(&offers::crd_of(resource), 12)
 }
 
-fn count(kind: Kind) -> Amount {
+pub fn count(kind: Kind) -> Amount {
     Amount::Extended(format!("count/{}", offers::crd_of(kind.resource())).into())
 }
 
@@ -174,6 +174,9 @@ pub fn copy_of(tenant: &Context, kind: Kind, mut object: Value) -> Result<(Value
     let references = tenant.profile.grants.crds.get(&offers::crd_of(kind.resource())).map_or(&[][..], Vec::as_slice);
     object.unset("status");
     let named = translate(references, &mut object, (key.namespace(), metadata["namespace"].text()))?;
+    if object["metadata"]["name"] != key.name() {
+        refuse!("its name also names a Secret or ConfigMap, and is one that the shared cluster keeps for itself");
+    }
     metadata.at("annotations").set(references::ANNOTATION, (!named.is_empty()).then(|| json!(named).to_string()));
     object.set("metadata", metadata);
     Ok((object, named))
@@ -279,7 +282,8 @@ async fn check_is_free(tenant: &Context, kind: Kind, key: &Key) -> Result<(), Pr
         refuse!("the {kind:?} {name} is this cluster's own, and would be overwritten; delete it, or name another");
     }
     let Some(real) = tenant.super_cluster.live(kind, &tenant.target(kind, key)).await? else { return Ok(()) };
-    if references::is_issued(tenant, kind, key) || own.is_some_and(|image| image.is_copy_of(&real)) {
+    let is_ours = |image: Arc<Entry>| image.is_copy_of(&real) || real.is_copy_of(&image);
+    if references::is_issued(tenant, kind, key) || own.is_some_and(is_ours) {
         return Ok(());
     }
     if real.deleting || tenant.copy_of(kind, key).is_some() {

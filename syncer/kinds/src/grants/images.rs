@@ -134,6 +134,12 @@ pub fn has_metadata(object: &Value, wanted: &Value) -> bool {
     has("labels") && has("annotations")
 }
 
+/// Whether it was issued for a custom resource that has gone.
+fn is_left_behind(tenant: &Context, kind: Kind, image: &Value) -> bool {
+    matches!(sources::provenance(image), Some(Provenance::Issued(_)))
+        && !references::is_issued(tenant, kind, &Key::of(image))
+}
+
 /// Makes the image `desired`. `edit` changes all but the labels and annotations of one that exists.
 pub async fn write(
     tenant: &Context,
@@ -175,6 +181,10 @@ pub async fn write(
                 return Ok(image);
             }
             match cluster.update(kind, Part::Main, &object).await {
+                // Deleting this one would count as the tenant's wish to be rid of its source.
+                Err(error) if error.code() == Some(422) && is_left_behind(tenant, kind, &present) => {
+                    refuse!("the {kind:?} {key} can't follow its source any more: {error}")
+                }
                 // Such as a new type or address, or an image that was made immutable.
                 Err(error) if error.code() == Some(422) => {
                     return remove(tenant, kind, Some(image)).await.and(Err(Problem::Stale));

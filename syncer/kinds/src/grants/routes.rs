@@ -1,16 +1,20 @@
 //! Routes of the Gateway API go down to the Gateways that are granted, and their status up.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use syncer_cache::api::Deletion;
 use syncer_cache::{Kind, Side};
-use syncer_engine::{Context, Handler, Interest, Next, Outcome, Pair};
+use syncer_engine::{Context, Handler, Interest, Next, Outcome, Pair, Problem};
 use syncer_translate::custom::status::Translation;
 use syncer_translate::json::Json;
 use syncer_translate::{Key, Refusal, route, withheld};
+use vc_tenancy::names::is_dns_label;
 
-use super::findings;
+use super::{custom, findings};
 use crate::catalog::NAMESPACE;
 use crate::offers::{self, DEFINITION};
+use crate::prerequisites::check_service;
 
 pub fn handler(kind: Kind) -> Handler {
     Handler {
@@ -19,6 +23,7 @@ pub fn handler(kind: Kind) -> Handler {
             tenant.enqueue(NAMESPACE, Key::global(key.namespace()))
         })],
         without_grant: |tenant, kind, key| Box::pin(without_grant(tenant, kind, key)),
+        counts_as: Some(custom::count(kind)),
         warnings: |tenant, route| withheld::warnings(&tenant.profile.filter, &route["metadata"]),
         ..Handler::down(kind, |tenant, kind, key| Box::pin(reconcile(tenant, kind, key)))
     }
@@ -46,14 +51,29 @@ async fn without_grant(tenant: &Context, kind: Kind, key: &Key) -> Outcome {
     Ok(Next::Rest)
 }
 
+async fn check_backends(tenant: &Context, key: &Key, route: &Value) -> Result<(), Problem> {
+    let names: BTreeSet<&str> = route::backends(&route["spec"]).map(|backend| backend["name"].text()).collect();
+    // Another name is no Service's, and must not get into a request's path.
+    for name in names.into_iter().filter(|name| is_dns_label(name)) {
+        check_service(tenant, &Key::new(key.namespace(), name)).await?;
+    }
+    Ok(())
+}
+
 async fn reconcile(tenant: &Context, kind: Kind, key: &Key) -> Outcome {
     let pair = Pair::load(tenant, kind, key)?;
     let Some(original) = pair.current_original(Deletion::default()).await? else { return Ok(Next::Rest) };
     let route = original.value();
-    let verdict = copy_of(tenant, kind, &route);
+    let mut verdict = copy_of(tenant, kind, &route).map_err(Problem::from);
+    if let Ok(Some(_)) = verdict {
+        match check_backends(tenant, key, &route).await {
+            Err(refusal @ Problem::Refused(_)) => verdict = Err(refusal),
+            checked => checked?,
+        }
+    }
     let copy = match &verdict {
         Ok(Some(desired)) => {
-            pair.charge(&original, &route)?;
+            pair.charge_usage(custom::usage(kind, original.size))?;
             pair.apply(desired, &["spec"]).await?.value()
         }
         // Also when it is refused, since a domain may have been taken away and given to a neighbour.

@@ -101,7 +101,7 @@ pub fn on_source(platform: &Platform, change: &Change, job: Kind) {
 pub fn on_issuer(tenant: &Context, key: &Key, change: &Change) {
     for (_, kind, job) in sorts() {
         for name in references::names_in(change.changed_tags(), ReferenceFlow::Up, kind) {
-            tenant.enqueue(job, Key::new(key.namespace(), name));
+            [job, kind].into_iter().for_each(|it| tenant.enqueue(it, Key::new(key.namespace(), name)));
         }
     }
 }

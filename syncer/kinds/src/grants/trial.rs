@@ -62,7 +62,6 @@ pub async fn admit(tenant: &Context, request: &Value, object: &Value) -> Result<
     let Some(copy) = copy_of(tenant, offer, named, old.is_null())? else { return Ok(None) };
     try_in_super_cluster(tenant, offer, &key, copy).await?;
     let (usage, is_dry_run) = (custom::usage(offer.kind, bytes), request["dryRun"] == true || is_nameless);
-    let usage = if offer.role.holds_data() { usage } else { Default::default() };
     tenant.ledger().hold(&(offer.kind, key), usage, std::time::Instant::now(), is_dry_run)?;
 
     // Here it costs no write of its own.

@@ -26,6 +26,9 @@ impl FromStr for FieldPath {
         if fields[0] == "status" {
             return Err(format!("{text:?} is in the status, which is not the tenant's to write"));
         }
+        if fields[0] == EVERY || (fields[0] == "metadata" && fields[1..] != ["name"]) {
+            return Err(format!("{text:?} reaches into the metadata, of which only .metadata.name can be a reference"));
+        }
         Ok(Self(fields))
     }
 }
@@ -92,6 +95,12 @@ mod tests {
             assert_eq!(found(path, object.clone()), ["a", "b"], "{path}");
         }
         assert_eq!(found(".spec.*.name", json!({"spec": {"one": {"name": "a"}, "two": {"name": "b"}}})), ["a", "b"]);
+    }
+
+    #[test]
+    fn of_the_metadata_only_the_name_is_a_reference() {
+        let paths = [".metadata.name", ".metadata.annotations.secret", ".metadata.*", ".*.name"];
+        assert_eq!(paths.map(|path| path.parse::<FieldPath>().is_ok()), [true, false, false, false]);
     }
 
     proptest! {

@@ -42,6 +42,10 @@ impl Amount {
     /// Takes a ResourceQuota's spellings too.
     fn parse(name: &str) -> Option<Self> {
         let name = name.strip_prefix("requests.").unwrap_or(name);
+        // Only granted kinds are counted, and each of those has a group.
+        if name.starts_with("limits.") || name.strip_prefix("count/").is_some_and(|kind| !kind.contains('.')) {
+            return None;
+        }
         let mut known = Self::USUAL.into_iter().chain([Self::EphemeralStorage, Self::Devices]);
         let is_resource = name.contains('/') || name.starts_with("hugepages-") || name == "ephemeral-storage";
         known.find(|amount| amount.name() == name).or_else(|| is_resource.then(|| Self::of_resource(name)))

@@ -18,6 +18,8 @@ pub const HOSTS: &str = "vc-hosts";
 /// Others, such as `podCertificate`, hand out what belongs to the super cluster.
 const PROJECTED_SOURCES: [&str; 4] = ["configMap", "downwardAPI", "secret", "serviceAccountToken"];
 
+const DEVICE_CLASS_RESOURCE: &str = "deviceclass.resource.kubernetes.io/";
+
 /// Translation adds to every container, and compares some lists item by item.
 const MAX_CONTAINERS: usize = 200;
 const MAX_LIST_ITEMS: usize = 10_000;
@@ -68,6 +70,10 @@ pub fn check(profile: &Profile, spec: &Value) -> Result<(), Refusal> {
     }
     if !runtime.is_empty() && !policy.allows_runtime_class(runtime) {
         refuse!("runtimeClassName {runtime:?} is not allowed");
+    }
+    // The super cluster's scheduler would make a claim for it, of any class and outside the quota.
+    if let Some(name) = resource_names(spec).into_iter().find(|name| name.starts_with(DEVICE_CLASS_RESOURCE)) {
+        refuse!("the resource {name} is not allowed: ask for devices with resourceClaims");
     }
     if is_set(&spec["resourceClaims"]) && !profile.grants.shares_any(SharedKind::DeviceClass) {
         refuse!("resourceClaims are not allowed: no DeviceClass has been granted to this cluster");
@@ -236,6 +242,7 @@ mod tests {
             (json!({"containers": vec![json!({"name": "a"}); 201]}), "at most 200"),
             (json!({"containers": [{"name": "a", "args": vec![""; 10_000]}]}), "10000 items"),
             (json!({"schedulerName": "mine"}), "schedulerName"),
+            (json!({"resources": {"limits": {"deviceclass.resource.kubernetes.io/gpu": 1}}}), "resourceClaims"),
             (json!({"runtimeClassName": "runc"}), "runtimeClassName"),
             (json!({"nodeSelector": {"pool": "b"}}), "can only be \"a\""),
             (json!({"affinity": {"nodeAffinity": affinity}}), "\"gpu\""),
