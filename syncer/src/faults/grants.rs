@@ -114,7 +114,7 @@ async fn grant_references_to(rig: &Rig, kind: &str) {
         json!([{"path": ".spec.needs", "kind": kind}, {"path": ".spec.issues", "kind": kind, "flow": "Up"}]);
     rig.host.create("customresourcedefinitions", crd("Widget"));
     let down = json!([{"crd": "widgets.example.com", "references": references}]);
-    rig.host.create("tenantgrants", grant("widgets", json!({"tenants": ["*/*"], "down": down})));
+    rig.host.create("tenantgrants", grant("widgets", json!({"tenants": ["default/red"], "down": down})));
     until("the grant's status", || is_ready(rig)).await;
 }
 
@@ -177,5 +177,10 @@ async fn an_issued_config_map_that_is_restored_into_another_tenant_is_issued_ane
         .for_each(|field| drop(image["metadata"].as_object_mut().unwrap().remove(field)));
     clone.create("configmaps", image);
     until("the image to go down", || rig.copy(&clone, "configmaps", "login").is_some()).await;
+    rig.host.edit("tenantgrants", "", "widgets", |grant| {
+        grant["spec"]["tenants"] = json!(["*/*"]);
+        grant["metadata"]["generation"] = json!(2);
+    });
+    pass(10).await;
     issue(&clone, "new").await;
 }
