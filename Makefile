@@ -7,7 +7,7 @@ help:
 	@echo "make test        every test but the slow ones"
 	@echo "make test-full   every test"
 	@echo "make conformance Kubernetes' own tests, in tenants and on the plain cluster"
-	@echo "make bench       every benchmark, or ONLY=vn-agent|kata-routes|syncer|manager"
+	@echo "make bench       every benchmark, or ONLY=vn-agent|kata-routes|syncer|manager|gateway"
 	@echo "make lint        rustfmt, clippy, shellcheck and ruff"
 	@echo "make dist        the archive of the programs and the packaged chart, in target/dist"
 

@@ -4,10 +4,10 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
-    cargo build --release --locked --workspace --bin vc-manager --bin vc-syncer --bin vn-agent --bin kata-routes \
+    cargo build --release --locked --workspace --bin vc-manager --bin vc-syncer --bin vc-gateway --bin vn-agent --bin kata-routes \
     && mkdir /out \
     && cd target/release \
-    && cp vc-manager vc-syncer vn-agent kata-routes /out
+    && cp vc-manager vc-syncer vc-gateway vn-agent kata-routes /out
 
 # glibc and no shell, like the image that the lab tests. The chart chooses each program's user.
 FROM gcr.io/distroless/cc-debian13

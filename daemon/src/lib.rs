@@ -1,7 +1,9 @@
-//! What every daemon repeats: logs, health and metrics endpoints, Leases, watches, back-off, shutdown.
+//! What every daemon repeats: logs, health and metrics endpoints, Leases, watches, back-off, shutdown, and a port for strangers.
 
 mod admin;
 mod backoff;
+mod bucket;
+pub mod door;
 pub mod leader;
 pub mod lease;
 mod log;
@@ -11,6 +13,7 @@ pub mod watch;
 
 pub use admin::{Readiness, any_address, serve_admin};
 pub use backoff::Backoff;
+pub use bucket::Bucket;
 pub use log::LogOptions;
 pub use service_range::service_range;
 pub use shutdown::shutdown_signal;

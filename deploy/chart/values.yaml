@@ -25,6 +25,41 @@ manager:
   loadBalancerPorts: []
   # Whether a VirtualCluster may import a control plane. The daemons then connect to an address of its author's choice.
   allowImport: true
+  # How many sleeping tenants may wake at once, each with a core or so. Empty: 4.
+  maxWaking:
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+    limits: {memory: 512Mi}
+  nodeSelector: {}
+  tolerations: []
+
+# One address for the apiservers of all tenants whose spec.exposure.type is Gateway.
+gateway:
+  enabled: false
+  # Each is NAME.NAMESPACE.DOMAIN. Their kubeconfigs need no DNS record.
+  domain: ""
+  replicas: 2
+  service:
+    type: LoadBalancer
+    port: 443
+    # Empty: any free one.
+    nodePort:
+    # Local keeps clients' addresses. Empty: Local for a load balancer, and Cluster for a node port.
+    externalTrafficPolicy: ""
+    annotations: {}
+  # The ranges of the load balancers that send a PROXY header. Connections from there must have one.
+  proxyProtocolFrom: []
+  # The ranges of clients, such as a GitOps tool, that neither keep a tenant awake nor wake it.
+  idleExempt: []
+  # For each replica. A source is an IPv4 address or an IPv6 /64. Five seconds of a rate may come at once.
+  limits:
+    maxConnections: 50000
+    tenantConnections: 4000
+    tenantRate: 400
+    sourceConnections: 1000
+    sourceRate: 100
+  # How long open connections get when a replica is replaced.
+  drainSeconds: 300
   resources:
     requests: {cpu: 20m, memory: 32Mi}
     limits: {memory: 512Mi}

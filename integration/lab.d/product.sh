@@ -4,9 +4,9 @@
 NAMESPACE=vc-system
 PRODUCT_IMAGE=lab.local/virtualcluster
 declare -A BINARIES=([manager]=vc-manager [syncer]=vc-syncer [vn-agent]=vn-agent [kata-routes]=kata-routes
-  [kubectl-vc]=kubectl-vc)
+  [gateway]=vc-gateway [kubectl-vc]=kubectl-vc)
 declare -A WORKLOADS=([manager]=deployment/vc-manager [syncer]=deployment/vc-syncer [vn-agent]=daemonset/vn-agent
-  [kata-routes]=daemonset/kata-routes)
+  [kata-routes]=daemonset/kata-routes [gateway]=deployment/vc-gateway)
 
 binary_folder() {
   local target

@@ -10,7 +10,7 @@ use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, ResourceExt};
 use vc_tenancy::control_plane::{API_PORT, LOAD_BALANCER};
-use vc_tenancy::{ADMIN_KUBECONFIG, VirtualCluster};
+use vc_tenancy::{ADMIN_KUBECONFIG, GATEWAY, Phase, VirtualCluster};
 
 use crate::api::{Explain, secret_file};
 use crate::super_cluster::SuperCluster;
@@ -22,10 +22,10 @@ const READ_TIMEOUT: Duration = Duration::from_secs(45);
 /// A name in every tenant apiserver's certificate, so that TLS is verified at any address.
 const TLS_SERVER_NAME: &str = "kubernetes";
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct ServerOptions {
-    /// Where you reach the tenant's apiserver, such as https://shop.example.com:6443 [default: its
-    /// load balancer, node port or ClusterIP]
+    /// Where you reach the tenant's apiserver, such as https://shop.example.com:6443 [default: the
+    /// gateway, or its load balancer, node port or ClusterIP]
     #[arg(long, value_name = "URL", value_parser = https_url)]
     tenant_server: Option<String>,
 }
@@ -40,7 +40,8 @@ impl ServerOptions {
     pub async fn kubeconfig(&self, cluster: &SuperCluster, vc: &VirtualCluster) -> anyhow::Result<Kubeconfig> {
         let mut kubeconfig = stored(cluster, vc).await?;
         if let Some(server) = self.server(cluster, vc).await? {
-            redirect(&mut kubeconfig, &server, vc);
+            let name = vc.gateway().and_then(|gateway| gateway.names.first()).map(String::as_str);
+            redirect(&mut kubeconfig, &server, name.or(vc.spec.imported.is_none().then_some(TLS_SERVER_NAME)));
         }
         Ok(kubeconfig)
     }
@@ -55,7 +56,10 @@ impl ServerOptions {
 
     async fn server(&self, cluster: &SuperCluster, vc: &VirtualCluster) -> anyhow::Result<Option<String>> {
         match (&self.tenant_server, service(vc)) {
-            (None, Some((root, service))) => exposed_server(cluster, root, service).await,
+            (None, Some((root, service))) => match vc.gateway() {
+                Some(gateway) => gateway_server(cluster, &gateway.namespace).await.map(Some),
+                None => exposed_server(cluster, root, service).await,
+            },
             (given, _) => Ok(given.clone()),
         }
     }
@@ -73,7 +77,7 @@ impl Entrance {
         let mut kubeconfig = stored(cluster, vc).await?;
         let Some((root, service)) = service(vc) else { return Ok(Self { kubeconfig, tunnel: None }) };
         let tunnel = Tunnel::open(cluster, root, service, port).await?;
-        redirect(&mut kubeconfig, &format!("https://{}", tunnel.address), vc);
+        redirect(&mut kubeconfig, &format!("https://{}", tunnel.address), Some(TLS_SERVER_NAME));
         Ok(Self { kubeconfig, tunnel: Some(tunnel) })
     }
 
@@ -92,7 +96,7 @@ fn service(vc: &VirtualCluster) -> Option<(&str, &str)> {
 }
 
 async fn stored(cluster: &SuperCluster, vc: &VirtualCluster) -> anyhow::Result<Kubeconfig> {
-    let Some(root) = vc.cluster_key().filter(|_| vc.is_served()) else {
+    let Some(root) = vc.cluster_key().filter(|_| vc.is_served() || vc.phase() == Phase::Sleeping) else {
         bail!("virtualcluster/{} is not running: {}", vc.name_any(), State::of(vc).message());
     };
     let secret = Api::<Secret>::namespaced(cluster.client.clone(), root).get(ADMIN_KUBECONFIG).await;
@@ -108,10 +112,25 @@ async fn exposed_server(cluster: &SuperCluster, root: &str, service: &str) -> an
         Some(separate) if separate.metadata.deletion_timestamp.is_none() => separate,
         _ => services.get(service).await.explain(unreadable)?,
     };
-    if let Some(server) = load_balancer(&service) {
+    outside_address(cluster, &service).await
+}
+
+/// By address, so that no DNS record is needed.
+async fn gateway_server(cluster: &SuperCluster, namespace: &str) -> anyhow::Result<String> {
+    let service = Api::<Service>::namespaced(cluster.client.clone(), namespace).get(GATEWAY).await;
+    let service = service.explain("can't find the gateway's address; give --tenant-server")?;
+    let inside = || Some(url(service.spec.as_ref()?.cluster_ip.as_ref()?, api_port(&service)?.port.try_into().ok()?));
+    outside_address(cluster, &service)
+        .await?
+        .or_else(inside)
+        .context("the gateway has no address; give --tenant-server")
+}
+
+async fn outside_address(cluster: &SuperCluster, service: &Service) -> anyhow::Result<Option<String>> {
+    if let Some(server) = load_balancer(service) {
         return Ok(Some(server));
     }
-    let Some(port) = api_port(&service).and_then(|port| port.node_port?.try_into().ok()) else { return Ok(None) };
+    let Some(port) = api_port(service).and_then(|port| port.node_port?.try_into().ok()) else { return Ok(None) };
     let nodes = Api::<Node>::all(cluster.client.clone()).list(&ListParams::default()).await;
     let nodes = nodes.explain("can't list nodes for the tenant's node port; give --tenant-server")?;
     let address = nodes.iter().find_map(ready_address).context("no node is ready to serve the tenant's node port")?;
@@ -141,11 +160,11 @@ fn url(host: &str, port: u16) -> String {
     }
 }
 
-fn redirect(kubeconfig: &mut Kubeconfig, server: &str, vc: &VirtualCluster) {
+fn redirect(kubeconfig: &mut Kubeconfig, server: &str, tls_server_name: Option<&str>) {
     for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
         cluster.server = Some(server.into());
-        if vc.spec.imported.is_none() {
-            cluster.tls_server_name = Some(TLS_SERVER_NAME.into());
+        if let Some(name) = tls_server_name {
+            cluster.tls_server_name = Some(name.into());
         }
     }
 }

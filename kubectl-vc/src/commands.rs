@@ -12,6 +12,7 @@ mod list;
 mod pause;
 mod prune;
 mod restore;
+mod sleep;
 mod snapshot;
 mod upgrade;
 mod why;
@@ -45,6 +46,10 @@ pub enum Command {
     Pause(pause::Options),
     /// Start a paused control plane again
     Resume(pause::Options),
+    /// End a tenant's pods and stop its control plane, until a client calls the gateway
+    Sleep(sleep::Options),
+    /// Wake a tenant that sleeps, and wait until it is ready
+    Wake(sleep::Options),
     /// Save a tenant's objects and keys to a file
     Snapshot(snapshot::Options),
     /// Replace a tenant's objects and keys with a snapshot's
@@ -72,6 +77,8 @@ impl Command {
             Self::Upgrade(options) => upgrade::run(cluster, options).await,
             Self::Pause(options) => pause::pause(cluster, options).await,
             Self::Resume(options) => pause::resume(cluster, options).await,
+            Self::Sleep(options) => sleep::sleep(cluster, options).await,
+            Self::Wake(options) => sleep::wake(cluster, options).await,
             Self::Snapshot(options) => snapshot::run(cluster, options).await,
             Self::Restore(options) => restore::run(cluster, options).await,
             Self::Prune(options) => prune::run(cluster, options).await,

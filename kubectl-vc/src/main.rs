@@ -10,6 +10,7 @@ mod output;
 mod private_file;
 mod settings;
 mod shell;
+mod sleep;
 mod snapshot;
 mod super_cluster;
 mod tunnel;

@@ -48,6 +48,7 @@ pub struct SuperCluster {
 }
 
 /// One VirtualCluster, which need not exist.
+#[derive(Clone)]
 pub struct Target {
     pub api: Api<VirtualCluster>,
     pub name: String,

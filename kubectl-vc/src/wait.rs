@@ -90,6 +90,12 @@ impl State {
     }
 }
 
+impl Default for WaitOptions {
+    fn default() -> Self {
+        Self { timeout: Duration::from_mins(5) }
+    }
+}
+
 impl WaitOptions {
     /// Waits until the tenant is usable, and its pods are those that the spec asks for.
     pub async fn until_ready(&self, target: &Target) -> anyhow::Result<VirtualCluster> {
@@ -202,7 +208,7 @@ impl<'a> Progress<'a> {
             }
         } else if lasted >= WARN_AFTER
             && self.shown != reason
-            && !matches!(reason, "Starting" | "Stopping" | "Restarting" | "Deleting")
+            && !matches!(reason, "Starting" | "WaitingToWake" | "Stopping" | "Restarting" | "Deleting")
         {
             eprintln!("warning: still waiting for {target}: {message}");
             self.shown = reason.into();

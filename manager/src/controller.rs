@@ -16,7 +16,7 @@ use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use vc_daemon::Backoff;
-use vc_tenancy::{ClusterVersion, UP_TO_DATE, VirtualCluster, VirtualClusterStatus, keys};
+use vc_tenancy::{ClusterVersion, GATEWAY, UP_TO_DATE, VirtualCluster, VirtualClusterStatus, keys};
 
 use crate::halt::{Cause, During, Halt};
 use crate::manager::Manager;
@@ -36,7 +36,7 @@ const RETRY: Backoff = Backoff::new(UNDER_WAY, Duration::from_secs(15));
 pub async fn run(manager: Arc<Manager>) {
     let client = &manager.client;
     let controller = Controller::new(Api::<VirtualCluster>::all(client.clone()), watcher::Config::default());
-    let [tenants, reported_on, counted] = [(); 3].map(|()| controller.store());
+    let [tenants, reported_on, called, counted] = [(); 4].map(|()| controller.store());
     let users_of = move |version: PartialObjectMeta<ClusterVersion>| {
         let users = tenants.state_filter(|vc| vc.spec.cluster_version_name == version.name_any() && !is_settled(vc));
         users.into_iter().map(|vc| ObjectRef::from_obj(&*vc))
@@ -49,6 +49,11 @@ pub async fn run(manager: Arc<Manager>) {
         let vc = reported_on.find(|vc| vc.metadata.uid.as_ref() == Some(uid))?;
         SyncerReport::from_annotations(lease.annotations()).is_news_for(&vc).then(|| ObjectRef::from_obj(&*vc))
     };
+    let sleeper_of = move |lease: PartialObjectMeta<Lease>| {
+        let tenant = ObjectRef::new(lease.labels().get(keys::VC_NAME)?).within(lease.labels().get(keys::VC_NAMESPACE)?);
+        called.get(&tenant)?.sleep_stage().needs_a_call().then_some(tenant)
+    };
+    let of_the_gateway = watcher::Config::default().fields(&format!("metadata.name={GATEWAY}"));
     let leases = Api::namespaced(client.clone(), &manager.namespace);
     let (mut all_are_due, due) = mpsc::channel(0);
     manager.syncer.send_replace(Presence::Unknown);
@@ -62,6 +67,7 @@ pub async fn run(manager: Arc<Manager>) {
         .watches(Api::all(client.clone()), watcher::Config::default(), users_of)
         .watches(Api::all(client.clone()), watcher::Config::default().labels(keys::VC_NAME), owner_of)
         .watches(leases, watcher::Config::default().labels(keys::TENANT), news_for)
+        .watches(Api::all(client.clone()), of_the_gateway, sleeper_of)
         .reconcile_all_on(due)
         .run(reconcile, retry, manager.clone());
     let count = async {
@@ -128,13 +134,16 @@ async fn pass(cached: &VirtualCluster, manager: &Manager) -> Result<Action, Halt
     if halt == Some(Halt::Overtaken) {
         return Err(Halt::Overtaken);
     }
-    let now = Timestamp::now();
+    let (now, for_sleep) = (Timestamp::now(), findings.next_pass);
     let status = status::after_pass(&vc, findings, halt.clone(), now);
     save_status(&api, &mut vc, status).await?;
     drop(claiming);
     match halt {
         Some(failure @ Halt::Failed(_)) => Err(failure),
-        _ => Ok(Action::requeue(pace::next_pass(&vc, manager.starting.load(Ordering::Relaxed), now))),
+        _ => {
+            let usual = pace::next_pass(&vc, manager.starting.load(Ordering::Relaxed), now);
+            Ok(Action::requeue(pace::with_sleep(&vc, usual, for_sleep)))
+        }
     }
 }
 
@@ -144,7 +153,7 @@ async fn provision(manager: &Manager, vc: &VirtualCluster, findings: &mut Findin
     findings.root_namespace = Some(tenant.key.clone());
     match &vc.spec.imported {
         Some(imported) => import::attach(manager, vc, &imported.secret_name, &tenant, &root, findings).await,
-        None => hosted::provision(manager, vc, &tenant, &root, findings).await,
+        None => hosted::provision(manager, vc, tenant, &root, findings).await,
     }
 }
 

@@ -49,6 +49,7 @@ pub fn policy() -> Policy {
         service_range: "10.96.0.0/16".parse().unwrap(),
         exposure_types,
         load_balancer_ports: vec![6443],
+        gateway_domain: Some("k8s.example".into()),
         allows_import: true,
     }
 }

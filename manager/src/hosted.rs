@@ -5,6 +5,7 @@
 mod pull_secrets;
 mod rollout;
 mod services;
+mod slumber;
 mod upgrade;
 mod version;
 mod workloads;
@@ -14,7 +15,7 @@ use std::sync::atomic::Ordering;
 use k8s_openapi::api::core::v1::Secret;
 use time::OffsetDateTime;
 use vc_tenancy::reasons::UPGRADE_FAILED;
-use vc_tenancy::{Phase, VirtualCluster};
+use vc_tenancy::{Phase, SleepStage, VirtualCluster};
 
 use self::version::Versions;
 use self::workloads::Workloads;
@@ -24,17 +25,40 @@ use crate::halt::{Cause, Halt};
 use crate::manager::Manager;
 use crate::root::Root;
 use crate::secrets::Secrets;
+use crate::sleep::Sleep;
 use crate::status::{Findings, UPGRADING};
 use crate::syncer_report::SyncerReport;
 use crate::template::{Addresses, Templates};
 use crate::tenant::{Mode, Tenant};
-use crate::{diagnosis, pki};
+use crate::{diagnosis, gateway, pki};
 
 pub async fn provision(
     manager: &Manager,
     vc: &VirtualCluster,
+    mut tenant: Tenant,
+    root: &Root,
+    findings: &mut Findings,
+) -> Result<(), Halt> {
+    let mut sleep = Sleep::read(vc, &tenant, root, &manager.turns).await?;
+    tenant.mode = sleep.as_ref().and_then(Sleep::mode).unwrap_or(tenant.mode);
+    let outcome = match &sleep {
+        // It asks often, and so does nothing else.
+        Some(sleep) if sleep.status.stage == SleepStage::Called => {
+            Err(Halt::waiting("WaitingToWake", "the tenant has been called, and others wake before it"))
+        }
+        _ => run(manager, vc, &tenant, root, sleep.as_mut(), findings).await,
+    };
+    findings.next_pass = sleep.as_ref().and_then(|sleep| sleep.next_pass(vc));
+    findings.sleep = sleep.map(|sleep| sleep.status);
+    outcome
+}
+
+async fn run(
+    manager: &Manager,
+    vc: &VirtualCluster,
     tenant: &Tenant,
     root: &Root,
+    sleep: Option<&mut Sleep>,
     findings: &mut Findings,
 ) -> Result<(), Halt> {
     let versions = Versions::read(manager, vc, tenant, root).await?;
@@ -58,7 +82,9 @@ pub async fn provision(
 
     let addresses = services::ensure(root, tenant, templates, findings).await?;
     let secrets = ensure_secrets(manager, root, tenant, templates, addresses).await?;
+    let kubeconfig = pki::admin_kubeconfig(&secrets).unwrap_or_default();
     findings.pin = pki::kubelet_client_pin(&secrets);
+    gateway::assign_names(manager, vc, tenant, findings).await?;
 
     // vn-agent has to know a new certificate before an apiserver shows it.
     let pins = vc.status.as_ref().map(|status| &status.kubelet_client_certificate_hashes[..]).unwrap_or_default();
@@ -75,7 +101,10 @@ pub async fn provision(
         findings.components.insert(Component::Scheduler, Err(Cause::new("NoScheduler", message)));
     }
     if mode != Mode::Running {
-        findings.stopped = Some(workloads.stopping(mode));
+        findings.stopped = Some(match sleep.filter(|sleep| sleep.mode().is_some()) {
+            Some(sleep) => slumber::advance((manager, vc, tenant, root), sleep, &workloads, kubeconfig).await?,
+            None => workloads.stopping(mode),
+        });
         return Ok(());
     }
 
@@ -94,8 +123,10 @@ pub async fn provision(
     }
     let has_controllers = templates.has(Component::ControllerManager);
     let expected = Expected::new(vc, Some(addresses.api_server), has_controllers);
-    let kubeconfig = pki::admin_kubeconfig(&secrets).unwrap_or_default();
     attachment::examine(manager, vc, kubeconfig, &expected, report, findings).await;
+    if let Some(sleep) = sleep {
+        sleep.consider(vc, kubeconfig, |urge| slumber::unfit(templates, findings.has_own_entrance, urge)).await;
+    }
     Ok(())
 }
 

@@ -8,6 +8,7 @@ mod diagnosis;
 mod etcd;
 #[cfg(test)]
 mod fixtures;
+mod gateway;
 mod grants_role;
 mod halt;
 mod hosted;
@@ -20,6 +21,7 @@ mod pki;
 mod root;
 mod secrets;
 mod signer;
+mod sleep;
 mod status;
 mod syncer_presence;
 mod syncer_report;
@@ -28,6 +30,7 @@ mod tenant;
 mod tenant_api;
 
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
@@ -40,6 +43,7 @@ use vc_daemon::{LogOptions, Readiness};
 
 use crate::manager::{Manager, NAME};
 use crate::metrics::Metrics;
+use crate::sleep::Turns;
 use crate::tenant::{Policy, ServiceRange};
 
 const ADMIN_PORT: u16 = 8080;
@@ -64,6 +68,12 @@ struct Options {
     /// The ports that a tenant's load balancer may have. The first is the default
     #[arg(long, value_delimiter = ',', default_value = "6443,443", value_parser = clap::value_parser!(u16).range(1..))]
     load_balancer_ports: Vec<u16>,
+    /// The domain under which vc-gateway knows tenants [default: there is no gateway]
+    #[arg(long, value_parser = domain)]
+    gateway_domain: Option<String>,
+    /// How many tenants may wake at once
+    #[arg(long, default_value = "4")]
+    max_waking: NonZeroUsize,
     /// The Secrets of --namespace that are copied to a control plane whose templates name them as imagePullSecrets
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     image_pull_secrets: Vec<String>,
@@ -78,6 +88,12 @@ struct Options {
     pod_ip: IpAddr,
     #[command(flatten)]
     log: LogOptions,
+}
+
+/// With room for a tenant's name and namespace.
+fn domain(text: &str) -> Result<String, &'static str> {
+    let is_valid = text.len() <= 190 && vc_tenancy::names::is_dns_subdomain(text);
+    is_valid.then(|| text.into()).ok_or("it has to be a lower-case DNS name of at most 190 characters")
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -102,11 +118,13 @@ async fn main() -> anyhow::Result<()> {
                 service_range,
                 exposure_types: options.exposure_types,
                 load_balancer_ports: options.load_balancer_ports,
+                gateway_domain: options.gateway_domain,
                 allows_import: options.allow_import,
             },
             pull_secrets: options.image_pull_secrets,
             claims: tokio::sync::Mutex::default(),
             starting: AtomicU32::default(),
+            turns: Turns::new(options.max_waking),
             failures: AtomicU32::default(),
             syncer: tokio::sync::watch::Sender::default(),
             vn_agent_authority: signer::load_authority(&client, &options.namespace).await?,

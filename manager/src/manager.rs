@@ -6,6 +6,7 @@ use kube::Client;
 
 use crate::metrics::Metrics;
 use crate::pki::Authority;
+use crate::sleep::Turns;
 use crate::syncer_presence::Presence;
 use crate::tenant::Policy;
 
@@ -22,6 +23,7 @@ pub struct Manager {
     pub claims: tokio::sync::Mutex<()>,
     /// How many tenants are coming up at present.
     pub starting: AtomicU32,
+    pub turns: Turns,
     /// How many passes in a row have failed, of any tenants. The usual cause is the super cluster, which they share.
     pub failures: AtomicU32,
     pub syncer: tokio::sync::watch::Sender<Presence>,

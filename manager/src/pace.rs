@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use vc_tenancy::{Phase, READY, UP_TO_DATE, VirtualCluster, reasons};
+use vc_tenancy::{Phase, READY, SleepStage, UP_TO_DATE, VirtualCluster, reasons};
 
 /// Certificates and deleted Secrets or Services are noticed by this alone.
 const SETTLED: Duration = Duration::from_secs(60);
@@ -39,6 +39,15 @@ pub fn next_pass(vc: &VirtualCluster, starting: u32, now: Timestamp) -> Duration
         Some(_) if vc.phase() == Phase::Running && lacks_syncer => SETTLED,
         Some(waited) if waited > PATIENCE || vc.phase() == Phase::Error => STUCK,
         Some(waited) => ((waited.unsigned_abs() / 30).clamp(ANY_MOMENT, UNDER_WAY) * starting.max(1)).min(STUCK),
+    }
+}
+
+/// A tenant that sleeps, or waits for its turn to wake, has nothing else to look at.
+pub fn with_sleep(vc: &VirtualCluster, usual: Duration, for_sleep: Option<Duration>) -> Duration {
+    let is_at_rest = vc.condition(READY).is_some_and(|ready| ready.reason == reasons::SLEEPING);
+    match for_sleep {
+        Some(due) if is_at_rest || vc.sleep_stage() == SleepStage::Called => due.max(ANY_MOMENT),
+        due => usual.min(due.unwrap_or(usual).max(ANY_MOMENT)),
     }
 }
 

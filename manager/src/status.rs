@@ -1,14 +1,16 @@
 //! Turns what a pass found into the VirtualCluster's status.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use vc_tenancy::reasons::UPGRADE_FAILED;
 use vc_tenancy::{
-    ACCEPTED, API_SERVER_READY, Amounts, ApiServerAddress, CONTROLLER_MANAGER_READY, ETCD_READY, Phase, Pin, READY,
-    SCHEDULER_READY, SYNCER_ATTACHED, UP_TO_DATE, VirtualCluster, VirtualClusterStatus, keys,
+    ACCEPTED, API_SERVER_READY, Amounts, ApiServerAddress, CONTROLLER_MANAGER_READY, ETCD_READY, GatewayStatus, Phase,
+    Pin, READY, SCHEDULER_READY, SYNCER_ATTACHED, SleepStage, SleepStatus, UP_TO_DATE, VirtualCluster,
+    VirtualClusterStatus, keys,
 };
 
 use crate::component::Component;
@@ -46,6 +48,12 @@ pub struct Findings {
     /// What is wrong with an etcd whose pods are ready. It does not hold up the phase.
     pub etcd_fault: Option<Cause>,
     pub attachment: Option<Result<(), Cause>>,
+    pub gateway: Option<Option<GatewayStatus>>,
+    /// For a tenant behind the gateway: whether it also has a node port or a load balancer.
+    pub has_own_entrance: bool,
+    pub sleep: Option<SleepStatus>,
+    /// When its sleep needs another pass.
+    pub next_pass: Option<Duration>,
 }
 
 pub fn after_pass(vc: &VirtualCluster, findings: Findings, halt: Option<Halt>, now: Timestamp) -> VirtualClusterStatus {
@@ -63,6 +71,8 @@ pub fn after_pass(vc: &VirtualCluster, findings: Findings, halt: Option<Halt>, n
     status.api_server = findings.api_server.clone().or(status.api_server.take());
     status.kube_system_uid = status.kube_system_uid.take().or(findings.kube_system_uid.clone());
     status.usage = findings.usage.clone().or(status.usage.take());
+    status.gateway = findings.gateway.clone().unwrap_or(status.gateway.take());
+    status.sleep = findings.sleep.clone().or(status.sleep.take());
     if let Some(pin) = findings.pin.clone() {
         // The oldest certificate stays good until the last apiserver that holds it has gone.
         let previous = status.kubelet_client_certificate_hashes.drain(..).rfind(|old| *old != pin);
@@ -121,9 +131,12 @@ fn phase(vc: &VirtualCluster, findings: &Findings, halt: Option<&Halt>, is_ident
     // Only a syncer that serves the tenant can say that it no longer needs a scheduler.
     let mut needed = findings.components.iter().filter(|(component, _)| **component != Component::Scheduler);
     let is_up = halt.is_none() && is_identified && needed.all(|(_, health)| health.is_ok());
+    let stage = findings.sleep.as_ref().map(|sleep| sleep.stage);
     match (findings.mode, &findings.upgrade) {
         (Some(Mode::Restoring), _) => Phase::Restoring,
         (Some(Mode::Paused), _) => Phase::Paused,
+        _ if matches!(stage, Some(SleepStage::Asleep | SleepStage::Called | SleepStage::Waking)) => Phase::Sleeping,
+        (Some(_), _) if vc.phase() == Phase::Sleeping => Phase::Running,
         (_, None) if vc.is_served() => vc.phase(),
         (_, Some(Err(cause))) if vc.is_served() && [UPGRADING, UPGRADE_FAILED].contains(&cause.reason) => {
             Phase::Updating

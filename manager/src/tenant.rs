@@ -3,19 +3,21 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use kube::ResourceExt;
 use vc_tenancy::control_plane::API_PORT;
-use vc_tenancy::{Owner, Purpose, ServiceType, VirtualCluster, names};
+use vc_tenancy::{Exposure, Owner, Purpose, ServiceType, VirtualCluster, names, parse_source_range};
 
 use crate::component::Component;
 use crate::halt::{Cause, Halt};
 use crate::secrets::AUTHORITY_DAYS;
 
 const DEFAULT_CERTIFICATE_DAYS: i64 = 365;
+const SHORTEST_IDLE_TIME: Duration = Duration::from_mins(1);
 /// A label on the VirtualCluster: one more name for the apiserver's certificate.
-const EXTERNAL_DOMAIN: &str = "tenancy.x-k8s.io/external-apiserver-domain";
+pub const EXTERNAL_DOMAIN: &str = "tenancy.x-k8s.io/external-apiserver-domain";
 
 /// What the operator has decided for all tenants.
 pub struct Policy {
@@ -23,6 +25,8 @@ pub struct Policy {
     pub exposure_types: Vec<String>,
     /// The first is the default.
     pub load_balancer_ports: Vec<u16>,
+    /// `None` without a gateway.
+    pub gateway_domain: Option<String>,
     pub allows_import: bool,
 }
 
@@ -32,6 +36,9 @@ pub enum Mode {
     Running,
     Paused,
     Restoring,
+    /// While it falls asleep, and until its apiserver has woken.
+    WithoutControllers,
+    Asleep,
 }
 
 impl Mode {
@@ -44,8 +51,51 @@ impl Mode {
     }
 
     pub fn runs(self, component: Component) -> bool {
-        self == Self::Running || (self == Self::Restoring && component == Component::Etcd)
+        match self {
+            Self::Running => true,
+            Self::WithoutControllers => matches!(component, Component::Etcd | Component::ApiServer),
+            Self::Restoring => component == Component::Etcd,
+            Self::Paused | Self::Asleep => false,
+        }
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct GatewayWish {
+    /// `NAME.NAMESPACE.DOMAIN`
+    pub name: String,
+    /// Whether a node port or load balancer from before stays, for the kubeconfigs that name it.
+    pub keeps_entrance: bool,
+}
+
+impl GatewayWish {
+    fn of(vc: &VirtualCluster, exposure: &Exposure, policy: &Policy) -> Result<Option<Self>, String> {
+        if exposure.service_type != Some(ServiceType::Gateway) {
+            let needs_gateway = !exposure.allowed_source_ranges.is_empty();
+            return if needs_gateway {
+                Err("spec.exposure has allowedSourceRanges, which take the type Gateway".into())
+            } else {
+                Ok(None)
+            };
+        }
+        let domain = policy
+            .gateway_domain
+            .as_ref()
+            .ok_or("spec.exposure has type Gateway, and the chart's gateway.enabled is off")?;
+        let name = format!("{}.{}.{domain}", vc.name_any(), vc.namespace().unwrap_or_default());
+        Ok(Some(Self { name, keeps_entrance: !exposure.gateway_only }))
+    }
+}
+
+fn idle_time(vc: &VirtualCluster, has_gateway: bool) -> Result<Option<Duration>, String> {
+    let Some(text) = vc.spec.sleeps_after() else { return Ok(None) };
+    if !has_gateway {
+        return Err(
+            "spec.sleep has `after`, which takes spec.exposure.type Gateway: only the gateway sees clients".into()
+        );
+    }
+    let time = humantime::parse_duration(text).ok().filter(|time| *time >= SHORTEST_IDLE_TIME);
+    time.map(Some).ok_or_else(|| format!("spec.sleep has `after` {text:?}, not a time of 1m or more"))
 }
 
 #[derive(Clone, Debug)]
@@ -57,6 +107,9 @@ pub struct Tenant {
     /// More names and addresses for the apiserver's certificate.
     pub extra_names: Vec<String>,
     pub service_type: Option<ServiceType>,
+    pub gateway: Option<GatewayWish>,
+    /// For how long it may be unused before it sleeps.
+    pub idle_time: Option<Duration>,
     pub load_balancer_port: u16,
     pub has_chosen_port: bool,
     pub mode: Mode,
@@ -85,7 +138,13 @@ impl Tenant {
         let mut faults: Vec<_> = check_origin(vc, policy).err().into_iter().collect();
 
         let exposure = vc.spec.exposure.clone().unwrap_or_default();
-        let (mut service_type, mut extra_names) = (exposure.service_type, exposure.extra_names);
+        let gateway = GatewayWish::of(vc, &exposure, policy).map_err(|fault| faults.push(fault)).unwrap_or_default();
+        let idle_time = idle_time(vc, gateway.is_some()).map_err(|fault| faults.push(fault)).unwrap_or_default();
+        for range in exposure.allowed_source_ranges.iter().filter(|range| parse_source_range(range).is_none()) {
+            faults.push(format!("spec.exposure has the source range {range:?}, which is none such as 192.0.2.0/24"));
+        }
+        let mut service_type = exposure.service_type.filter(|type_| *type_ != ServiceType::Gateway);
+        let mut extra_names = exposure.extra_names;
         if let Some(type_) = service_type.take_if(|type_| !policy.exposure_types.contains(&format!("{type_:?}"))) {
             faults.push(format!("spec.exposure has type {type_:?}, which the chart's manager.exposureTypes lacks"));
         }
@@ -124,6 +183,8 @@ impl Tenant {
             domain,
             extra_names,
             service_type,
+            gateway,
+            idle_time,
             load_balancer_port,
             has_chosen_port: port.is_some(),
             mode,
@@ -151,8 +212,14 @@ fn check_origin(vc: &VirtualCluster, policy: &Policy) -> Result<(), String> {
         Some(imported) if !names::is_dns_subdomain(&imported.secret_name) => {
             format!("spec.imported names {:?}, which is not the name of a Secret", imported.secret_name)
         }
-        Some(_) if !version.is_empty() || spec.exposure.is_some() || spec.paused || spec.restoring => {
-            "spec.imported excludes clusterVersionName, exposure, paused and restoring".into()
+        Some(_)
+            if !version.is_empty()
+                || spec.exposure.is_some()
+                || spec.sleep.is_some()
+                || spec.paused
+                || spec.restoring =>
+        {
+            "spec.imported excludes clusterVersionName, exposure, sleep, paused and restoring".into()
         }
         _ => return Ok(()),
     };
@@ -248,6 +315,9 @@ mod tests {
             ("exposure", json!({"type": "LoadBalancer"})),
             ("exposure", json!({"extraNames": ["*.a.example", "10.0.0.1", "a b"]})),
             ("exposure", json!({"port": 22})),
+            ("exposure", json!({"allowedSourceRanges": ["192.0.2.0/24"]})),
+            ("exposure", json!({"type": "Gateway", "allowedSourceRanges": ["192.0.2.0/33"]})),
+            ("sleep", json!({"after": "30m"})),
             ("pkiExpireDays", json!(-1)),
             ("pkiExpireDays", json!(i64::MAX)),
             ("serviceCidr", json!("10.32.0.0/16")),

@@ -11,7 +11,7 @@ mod review;
 mod session;
 mod setup;
 
-pub use self::calls::{MAX_HELLO, converse, show_discovery};
+pub use self::calls::{converse, show_discovery};
 pub use self::identity::{Endpoint, Identity, tenant_named};
 pub use self::kubeconfig::KUBECONFIG;
 pub use self::session::{Connector, Means, Session};

@@ -56,6 +56,8 @@ pub const RESTORE_COUNT: &str = "tenancy.x-k8s.io/restore-count";
 pub const READY_FOR_UPGRADE: &str = "tenancy.x-k8s.io/ready-for-upgrade";
 /// Annotation on a VirtualCluster: a new value has the manager look at once, and repeat it in `status.observedRequest`.
 pub const REQUEST: &str = "tenancy.x-k8s.io/request";
+/// Annotation on a VirtualCluster: a [`SleepRequest`](crate::SleepRequest). The manager acts once on each new value.
+pub const SLEEP_REQUEST: &str = "tenancy.x-k8s.io/sleep-request";
 /// Annotation, `true` on the namespaces of a tenant that has no network boundary, so that no start gate waits for one.
 pub const UNISOLATED: &str = "tenancy.x-k8s.io/unisolated";
 /// Label on the Lease of each replica of the syncer.

@@ -3,6 +3,7 @@
 mod cluster_version;
 pub mod control_plane;
 pub mod gate;
+mod gateway;
 pub mod keys;
 pub mod names;
 mod owner;
@@ -11,15 +12,18 @@ mod quota;
 pub mod reasons;
 mod release;
 mod security_context;
+mod sleep;
 mod tenant_grant;
 mod virtual_cluster;
 
 pub use cluster_version::*;
+pub use gateway::{GATEWAY, GatewayStatus, parse_source_range};
 pub use owner::{Owner, Purpose};
 pub use pin::Pin;
 pub use quota::Amounts;
 pub use release::Release;
 pub use security_context::restricted_security_context;
+pub use sleep::{Sleep, SleepRequest, SleepStage, SleepStatus};
 pub use tenant_grant::*;
 pub use virtual_cluster::*;
 

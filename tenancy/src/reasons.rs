@@ -2,6 +2,8 @@
 
 /// `Ready`: every pod of a paused control plane has gone.
 pub const PAUSED: &str = "Paused";
+/// `Ready`: every pod of a sleeping control plane has gone.
+pub const SLEEPING: &str = "Sleeping";
 /// `Ready`: etcd runs alone, and a snapshot may be loaded.
 pub const READY_FOR_RESTORE: &str = "ReadyForRestore";
 /// `UpToDate`: the tenant stays as it was.

@@ -6,7 +6,7 @@ use kube::core::Rule;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amounts, Pin};
+use crate::{Amounts, GatewayStatus, Pin, Sleep, SleepStage, SleepStatus};
 
 /// The condition that is true while the tenant is usable.
 pub const READY: &str = "Ready";
@@ -44,7 +44,8 @@ pub const SYNCER_ATTACHED: &str = "SyncerAttached";
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name": "ClusterNamespace", "type": "string", "jsonPath": ".status.clusterNamespace", "priority": 1}"#,
     validation = domain_is_fixed_once_running(),
-    validation = origin_is_fixed()
+    validation = origin_is_fixed(),
+    validation = idle_time_is_a_minute_at_least()
 )]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -61,6 +62,9 @@ pub struct VirtualClusterSpec {
     /// Stops the control plane. The tenant's data stays and its pods keep running.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
+    /// When the tenant falls asleep, and how deeply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sleep: Option<Sleep>,
     /// Stops all of the control plane but etcd. `kubectl vc restore` sets it while it loads a snapshot.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub restoring: bool,
@@ -98,6 +102,13 @@ fn domain_is_fixed_once_running() -> Rule {
         .message("spec.clusterDomain can't be changed once the tenant is running")
 }
 
+fn idle_time_is_a_minute_at_least() -> Rule {
+    Rule::new(
+        "!has(self.spec.sleep) || !has(self.spec.sleep.after) || duration(self.spec.sleep.after) >= duration('1m')",
+    )
+    .message("spec.sleep.after has to be a time of 1m or more, such as 30m or 12h")
+}
+
 fn origin_is_fixed() -> Rule {
     Rule::new("has(self.spec.imported) == has(oldSelf.spec.imported)")
         .message("spec.imported can't be added or removed")
@@ -116,7 +127,7 @@ pub struct Imported {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Exposure {
-    /// The type of the apiserver's Service. The default is the ClusterVersion's.
+    /// The type of the apiserver's Service, or `Gateway`. The default is the ClusterVersion's.
     #[serde(default, skip_serializing_if = "Option::is_none", rename = "type")]
     pub service_type: Option<ServiceType>,
     /// The load balancer's port: one of the chart's `manager.loadBalancerPorts`, and by default the first.
@@ -127,6 +138,13 @@ pub struct Exposure {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub extra_names: Vec<String>,
+    /// The ranges, such as `192.0.2.0/24`, from which the gateway lets clients in. The default is all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub allowed_source_ranges: Vec<String>,
+    /// Closes the node port or load balancer that a tenant had before it moved to the gateway.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub gateway_only: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -135,6 +153,7 @@ pub enum ServiceType {
     ClusterIP,
     NodePort,
     LoadBalancer,
+    Gateway,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -186,6 +205,12 @@ pub struct VirtualClusterStatus {
     /// What the tenant uses of its quota.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Amounts>,
+    /// How the gateway knows this tenant, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<GatewayStatus>,
+    /// How far asleep the tenant is. Absent in one that was never to sleep.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sleep: Option<SleepStatus>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -198,6 +223,7 @@ pub enum Phase {
     Paused,
     Restoring,
     Error,
+    Sleeping,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -213,6 +239,11 @@ pub struct ApiServerAddress {
 impl VirtualClusterSpec {
     pub fn domain(&self) -> &str {
         self.cluster_domain.as_deref().filter(|domain| !domain.is_empty()).unwrap_or("cluster.local")
+    }
+
+    /// How long the tenant may be idle before it sleeps, as it was written.
+    pub fn sleeps_after(&self) -> Option<&str> {
+        self.sleep.as_ref()?.after.as_deref()
     }
 
     pub fn installs_dns(&self) -> bool {
@@ -232,6 +263,18 @@ impl VirtualCluster {
 
     pub fn phase(&self) -> Phase {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    pub fn sleep_status(&self) -> Option<&SleepStatus> {
+        self.status.as_ref()?.sleep.as_ref()
+    }
+
+    pub fn sleep_stage(&self) -> SleepStage {
+        self.sleep_status().map(|sleep| sleep.stage).unwrap_or_default()
+    }
+
+    pub fn gateway(&self) -> Option<&GatewayStatus> {
+        self.status.as_ref()?.gateway.as_ref()
     }
 
     /// Whether the tenant has come up once, and so may have data and pods.

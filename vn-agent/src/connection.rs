@@ -12,10 +12,10 @@ use tokio::time::timeout;
 use vc_tenancy::Pin;
 
 use crate::agent::Agent;
-use crate::strangers::Stranger;
 use crate::tenant::Tenant;
 use crate::tls::{ClientSide, HTTP2, TlsStream};
 use crate::{api, long_url};
+use vc_daemon::door::Stranger;
 
 /// Room for the longest URL that hyper reads, of 64 KiB, and the headers.
 const MAX_HEAD: u32 = 80 * 1024;

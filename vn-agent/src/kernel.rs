@@ -1,16 +1,8 @@
-//! Requests to Linux. Two of them have no safe wrapper.
+//! Requests to Linux. They have no safe wrapper.
 #![allow(unsafe_code)]
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
-
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-/// A session takes two descriptors, and the usual soft limit is 1024.
-pub fn raise_descriptor_limit() -> io::Result<()> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
-}
 
 /// Lets any other thread of this cgroup preempt the calling one at once, which no nice value does.
 pub fn run_only_when_idle() -> io::Result<()> {

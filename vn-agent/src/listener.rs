@@ -5,38 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpListener, TcpSocket};
-use tokio::time::{sleep, timeout};
+use tokio::net::TcpListener;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use vc_daemon::door::{self, Strangers};
 
 use crate::agent::Agent;
 use crate::options::Options;
-use crate::strangers::{MAX_STRANGERS, Strangers};
 use crate::{connection, kernel};
 
 /// Closing a listener resets the connections that it has begun to accept, so they get this long to arrive.
 const HANDOVER: Duration = Duration::from_secs(1);
-/// Accepting fails when descriptors run out, and trying again at once would spin.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-const KEEPALIVE_PROBES: u32 = 3;
 
 pub fn bind(options: &Options) -> anyhow::Result<TcpListener> {
-    let address = SocketAddr::new(options.bind_address, options.port);
-    let listen = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        // Accepted sockets inherit these. There is no TCP_USER_TIMEOUT, which would end a reader that merely pauses.
-        let step =
-            (options.keepalive_timeout / (KEEPALIVE_PROBES + 1)).clamp(Duration::from_secs(1), Duration::from_hours(2));
-        let keepalive = TcpKeepalive::new().with_time(step).with_interval(step).with_retries(KEEPALIVE_PROBES);
-        SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
-        socket.set_nodelay(true)?;
-        socket.set_reuseaddr(true)?;
-        socket.set_reuseport(true)?;
-        socket.bind(address)?;
-        socket.listen(MAX_STRANGERS as u32)
-    };
-    listen().with_context(|| format!("can't listen on {address}"))
+    door::listen(SocketAddr::new(options.bind_address, options.port), options.keepalive_timeout)
 }
 
 pub async fn serve(listener: TcpListener, agent: &Arc<Agent>, stop: &CancellationToken) -> anyhow::Result<()> {
@@ -49,14 +31,7 @@ pub async fn serve(listener: TcpListener, agent: &Arc<Agent>, stop: &Cancellatio
 
 async fn accept(listener: &TcpListener, agent: &Arc<Agent>, strangers: &Strangers) {
     loop {
-        match listener.accept().await {
-            Ok((socket, peer)) => {
-                agent.running.spawn(connection::serve(agent.clone(), socket, strangers.admit(peer.ip())));
-            }
-            Err(error) => {
-                tracing::warn!(%error, "can't accept a connection");
-                sleep(ACCEPT_PAUSE).await;
-            }
-        }
+        let (socket, peer) = door::accept(listener).await;
+        agent.running.spawn(connection::serve(agent.clone(), socket, strangers.admit(peer.ip())));
     }
 }

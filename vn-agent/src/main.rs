@@ -4,7 +4,6 @@ mod agent;
 mod api;
 mod audit;
 mod body;
-mod bucket;
 mod certificate;
 mod connection;
 mod counters;
@@ -25,7 +24,6 @@ mod relay;
 mod reports;
 mod scrapes;
 mod session;
-mod strangers;
 mod tenant;
 mod tls;
 mod upstream;
@@ -57,7 +55,7 @@ fn main() -> anyhow::Result<()> {
         return Ok(());
     }
     options.log.init()?;
-    kernel::raise_descriptor_limit().context("can't raise the limit on open files")?;
+    vc_daemon::door::raise_descriptor_limit()?;
     Builder::new_current_thread().enable_all().max_blocking_threads(4).build()?.block_on(run(options))
 }
 

@@ -13,8 +13,8 @@ use vn_agent_protocol::conversation::TerminalEvent;
 use vn_agent_protocol::route::PodRequest;
 
 use crate::audit::Record;
-use crate::bucket::Bucket;
 use crate::options::Options;
+use vc_daemon::Bucket;
 
 /// A size is about 30 bytes of JSON.
 const MAX_INCOMPLETE_SIZE: usize = 256;

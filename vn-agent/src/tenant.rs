@@ -10,10 +10,10 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use vn_agent_protocol::{Refusal, Violation};
 
-use crate::bucket::Bucket;
 use crate::counters::Counters;
 use crate::end::End;
 use crate::options::Limits;
+use vc_daemon::Bucket;
 
 const MIB: u64 = 1 << 20;
 /// Connections beyond the session limit, on which a tenant can still be told 429.

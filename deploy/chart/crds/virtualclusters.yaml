@@ -68,12 +68,25 @@ spec:
                 description: How the apiserver is reached from outside the super cluster.
                 nullable: true
                 properties:
+                  allowedSourceRanges:
+                    description: >-
+                      The ranges, such as `192.0.2.0/24`, from which the gateway lets clients in. The
+                      default is all.
+                    items:
+                      type: string
+                    maxItems: 256
+                    type: array
                   extraNames:
                     description: More DNS names and IP addresses for the apiserver's certificate.
                     items:
                       type: string
                     maxItems: 32
                     type: array
+                  gatewayOnly:
+                    description: >-
+                      Closes the node port or load balancer that a tenant had before it moved to the
+                      gateway.
+                    type: boolean
                   port:
                     description: "The load balancer's port: one of the chart's `manager.loadBalancerPorts`, and by default the first."
                     format: uint16
@@ -82,11 +95,14 @@ spec:
                     nullable: true
                     type: integer
                   type:
-                    description: The type of the apiserver's Service. The default is the ClusterVersion's.
+                    description: >-
+                      The type of the apiserver's Service, or `Gateway`. The default is the
+                      ClusterVersion's.
                     enum:
                     - ClusterIP
                     - NodePort
                     - LoadBalancer
+                    - Gateway
                     - null
                     nullable: true
                     type: string
@@ -289,6 +305,21 @@ spec:
                   shares.
                 nullable: true
                 type: string
+              sleep:
+                description: When the tenant falls asleep, and how deeply.
+                nullable: true
+                properties:
+                  after:
+                    description: >-
+                      The tenant sleeps once no client has used the gateway for this long, such as
+                      `30m`. Without it, only when asked to.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                  keepWorkloads:
+                    description: Only the control plane stops, and the tenant's pods keep running.
+                    type: boolean
+                type: object
               transparentMetaPrefixes:
                 description: >-
                   Labels and annotations with these prefixes are copied up, from the super
@@ -381,6 +412,24 @@ spec:
                   - type
                   type: object
                 type: array
+              gateway:
+                description: How the gateway knows this tenant, if it does.
+                nullable: true
+                properties:
+                  names:
+                    description: >-
+                      The server names that lead to this tenant and to no other. The first is
+                      `NAME.NAMESPACE.DOMAIN`.
+                    items:
+                      type: string
+                    type: array
+                  namespace:
+                    description: The namespace of the Service `vc-gateway`.
+                    type: string
+                required:
+                - names
+                - namespace
+                type: object
               kubeSystemUID:
                 description: >-
                   The UID of the tenant's `kube-system` when it first ran. Another UID means that
@@ -418,6 +467,7 @@ spec:
                 - Paused
                 - Restoring
                 - Error
+                - Sleeping
                 type: string
               reason:
                 description: Why the tenant is in this phase, in one word.
@@ -429,6 +479,48 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              sleep:
+                description: How far asleep the tenant is. Absent in one that was never to sleep.
+                nullable: true
+                properties:
+                  observedRequest:
+                    description: >-
+                      The last value of the annotation `tenancy.x-k8s.io/sleep-request` that the
+                      manager has acted on.
+                    nullable: true
+                    type: string
+                  observedUse:
+                    description: The last use that the gateway had noted when it fell asleep. Any other wakes it.
+                    nullable: true
+                    type: string
+                  obstacle:
+                    description: Why it is awake although it should sleep.
+                    nullable: true
+                    type: string
+                  onRequest:
+                    description: Whether it sleeps because it was asked to, and not because it was idle.
+                    type: boolean
+                  since:
+                    description: When it reached this stage, or was last asked to be awake.
+                    format: date-time
+                    type: string
+                  stage:
+                    enum:
+                    - Awake
+                    - Draining
+                    - Asleep
+                    - Called
+                    - Waking
+                    type: string
+                  wakeAt:
+                    description: When it wakes by itself, for a CronJob.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - since
+                - stage
+                type: object
               usage:
                 description: What the tenant uses of its quota.
                 nullable: true
@@ -599,6 +691,8 @@ spec:
           rule: "!has(oldSelf.status) || oldSelf.status.phase in ['Pending', 'Error'] || (has(self.spec.clusterDomain) ? self.spec.clusterDomain : '') == (has(oldSelf.spec.clusterDomain) ? oldSelf.spec.clusterDomain : '')"
         - message: spec.imported can't be added or removed
           rule: has(self.spec.imported) == has(oldSelf.spec.imported)
+        - message: spec.sleep.after has to be a time of 1m or more, such as 30m or 12h
+          rule: "!has(self.spec.sleep) || !has(self.spec.sleep.after) || duration(self.spec.sleep.after) >= duration('1m')"
     served: true
     storage: true
     subresources:

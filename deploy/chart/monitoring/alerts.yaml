@@ -2,7 +2,7 @@ groups:
   - name: virtualcluster
     rules:
       - alert: VirtualClusterDaemonDown
-        expr: up{job=~"vc-manager|vc-syncer|vn-agent|kata-routes"} == 0
+        expr: up{job=~"vc-manager|vc-syncer|vc-gateway|vn-agent|kata-routes"} == 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -20,7 +20,7 @@ groups:
         annotations:
           summary: No syncer serves some running tenants, so they get no new pods or Services. Run kubectl vc doctor -A.
       - alert: VirtualClusterTenantNotReady
-        expr: sum by (phase) (vc_manager_tenants{ready="false", phase!="Paused"}) > 0
+        expr: sum by (phase) (vc_manager_tenants{ready="false", phase!~"Paused|Sleeping"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -36,6 +36,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pod }} has had more than 1000 objects waiting for ten minutes. Add replicas or workers."
+      - alert: VirtualClusterGatewayRefuses
+        expr: sum by (reason) (rate(vc_gateway_refusals_total{reason=~"full|tenant_limit|still_waking|unreachable"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The gateway keeps turning clients away: {{ $labels.reason }}. Run kubectl vc doctor -A."
       - alert: VirtualClusterAgentHandshakesFail
         expr: rate(vn_agent_failed_handshakes_total[10m]) > 1
         for: 15m

@@ -35,6 +35,11 @@ rules:
   - apiGroups: [apps]
     resources: [statefulsets]
     verbs: [list, watch]
+  # The gateway notes on it that a tenant is being used.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [vc-gateway]
+    verbs: [get, list, watch]
   # The admission policy below confines the next four rules to tenants' namespaces.
   - apiGroups: [""]
     resources: [namespaces]
@@ -221,6 +226,12 @@ spec:
             - --load-balancer-ports={{ .Values.manager.loadBalancerPorts | default $usualPorts | join "," }}
             {{- with $pullSecrets }}
             - --image-pull-secrets={{ join "," . }}
+            {{- end }}
+            {{- if (.Values.gateway).enabled }}
+            - --gateway-domain={{ required "gateway.domain is needed with gateway.enabled" .Values.gateway.domain }}
+            {{- end }}
+            {{- with .Values.manager.maxWaking }}
+            - --max-waking={{ . }}
             {{- end }}
             - --allow-import={{ .Values.manager.allowImport }}
             {{- with .Values.manager.serviceCidr }}

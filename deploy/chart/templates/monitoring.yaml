@@ -1,6 +1,9 @@
 {{- $monitoring := .Values.monitoring }}
 {{- if $monitoring.serviceMonitors }}
 {{- $ports := dict "vc-manager" 8080 "vc-syncer" 8080 "vn-agent" 10551 "kata-routes" 10561 }}
+{{- if (.Values.gateway).enabled }}
+{{- $_ := set $ports "vc-gateway" 8080 }}
+{{- end }}
 {{- range $name, $port := $ports }}
 ---
 apiVersion: v1

@@ -52,6 +52,16 @@ impl BareControlPlane {
 
     /// Returns once pods can be created. `flags` are for the apiserver.
     pub fn start(&mut self, flags: &str) {
+        self.start_api_server(flags);
+        self.launch(
+            "kube-controller-manager --kubeconfig=super-admin.conf --secure-port=0 --root-ca-file=ca.crt \
+             --service-account-private-key-file=sa.key --use-service-account-credentials --flex-volume-plugin-dir=plugins",
+        );
+        self.await_path("/api/v1/namespaces/default/serviceaccounts/default");
+    }
+
+    /// And its etcd, whose data is in `default.etcd`. Returns once it is ready.
+    pub fn start_api_server(&mut self, flags: &str) {
         let (etcd, peers) = (format!("http://127.0.0.1:{}", free_port()), free_port());
         self.launch(&format!(
             "etcd --listen-client-urls={etcd} --advertise-client-urls={etcd} --listen-peer-urls=http://127.0.0.1:{peers}"
@@ -67,11 +77,6 @@ impl BareControlPlane {
             self.port
         ));
         self.await_path("/readyz");
-        self.launch(
-            "kube-controller-manager --kubeconfig=super-admin.conf --secure-port=0 --root-ca-file=ca.crt \
-             --service-account-private-key-file=sa.key --use-service-account-credentials --flex-volume-plugin-dir=plugins",
-        );
-        self.await_path("/api/v1/namespaces/default/serviceaccounts/default");
     }
 
     /// Starts one more program, in the folder of the certificates.

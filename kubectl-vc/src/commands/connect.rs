@@ -7,6 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::access::Entrance;
 use crate::private_file::Destination;
+use crate::sleep::Awake;
 use crate::super_cluster::SuperCluster;
 
 #[derive(Args)]
@@ -26,8 +27,9 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
     let path = options.output.unwrap_or_else(|| format!("{}.kubeconfig", target.name).into());
     let destination = Destination::new(path.clone())?;
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let entrance =
-        Entrance::open(cluster, &target.get_hosted("is reached at its own address").await?, options.port).await?;
+    let mut vc = target.get_hosted("is reached at its own address").await?;
+    let _awake = Awake::keep(&target, &mut vc).await?;
+    let entrance = Entrance::open(cluster, &vc, options.port).await?;
     destination.write(&entrance.kubeconfig)?;
     if let Destination::File(_) = destination {
         eprintln!("Forwarding to {target} until Ctrl-C. In another shell: export KUBECONFIG={}", path.display());

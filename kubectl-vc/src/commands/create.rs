@@ -16,6 +16,7 @@ use crate::api::{Explain, applying};
 use crate::manifest::Manifest;
 use crate::output::print;
 use crate::private_file::Destination;
+use crate::sleep::Awake;
 use crate::super_cluster::{SuperCluster, Target, check_name};
 use crate::wait::WaitOptions;
 
@@ -33,9 +34,9 @@ pub struct Options {
     /// The ClusterVersion to make the control plane from [default: default]
     #[arg(long, value_name = "NAME", conflicts_with = "filename")]
     cluster_version: Option<String>,
-    /// The type of the apiserver's Service [default: the ClusterVersion's]
+    /// The type of the apiserver's Service, or Gateway [default: the ClusterVersion's]
     #[arg(long, value_name = "TYPE", conflicts_with = "filename")]
-    #[arg(value_parser = ["ClusterIP", "NodePort", "LoadBalancer"])]
+    #[arg(value_parser = ["ClusterIP", "NodePort", "LoadBalancer", "Gateway"])]
     expose: Option<String>,
     /// The load balancer's port [default: the first of the chart's manager.loadBalancerPorts]
     #[arg(long, conflicts_with = "filename")]
@@ -58,6 +59,7 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
         Some(path) => from_file(cluster, path).await?,
         None => by_name(cluster, &options).await?,
     };
+    let _awake = Awake::keep(&target, &mut target.get().await?).await?;
     let vc = options.wait.until_ready(&target).await?;
     if let Some(destination) = destination {
         destination.write(&options.server.kubeconfig(cluster, &vc).await?)?;

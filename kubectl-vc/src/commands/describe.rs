@@ -76,6 +76,11 @@ fn summary(vc: &VirtualCluster) -> String {
         ("API server:", status.api_server.map(|it| format!("Service {}, at {}", it.service, it.cluster_ip))),
         ("Exposure:", exposure.service_type.map(|type_| format!("{type_:?}"))),
         ("Extra names:", Some(exposure.extra_names.join(", ")).filter(|names| !names.is_empty())),
+        ("Gateway names:", status.gateway.map(|gateway| gateway.names.join(", "))),
+        ("Allowed from:", Some(exposure.allowed_source_ranges.join(", ")).filter(|ranges| !ranges.is_empty())),
+        ("Sleeps after:", vc.spec.sleeps_after().map(Into::into)),
+        ("Last kept awake:", vc.sleep_status().and_then(|sleep| sleep.obstacle.clone())),
+        ("Wakes at:", vc.sleep_status().and_then(|sleep| Some(sleep.wake_at.as_ref()?.0.to_string()))),
         ("Cluster domain:", Some(vc.spec.domain().into())),
         ("Restores:", (status.restore_count > 0).then(|| status.restore_count.to_string())),
     ];

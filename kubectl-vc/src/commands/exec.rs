@@ -8,6 +8,7 @@ use clap::Args;
 
 use crate::access::ServerOptions;
 use crate::shell;
+use crate::sleep::Awake;
 use crate::super_cluster::SuperCluster;
 
 #[derive(Args)]
@@ -26,7 +27,9 @@ pub struct Options {
 
 pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<ExitCode> {
     let target = cluster.target(&options.name)?;
-    let entrance = options.server.enter(cluster, &target.get().await?).await?;
+    let mut vc = target.get().await?;
+    let _awake = Awake::keep(&target, &mut vc).await?;
+    let entrance = options.server.enter(cluster, &vc).await?;
     let folder = options.kubeconfig_file_dir.unwrap_or_else(std::env::temp_dir);
     shell::run(&target, &entrance.kubeconfig, &folder, &options.command).await
 }

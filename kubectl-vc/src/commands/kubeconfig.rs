@@ -6,6 +6,7 @@ use clap::Args;
 
 use crate::access::{Entrance, ServerOptions};
 use crate::private_file::Destination;
+use crate::sleep::Awake;
 use crate::super_cluster::SuperCluster;
 use crate::user::UserOptions;
 
@@ -24,9 +25,11 @@ pub struct Options {
 
 pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()> {
     let destination = Destination::new(options.output)?;
-    let vc = cluster.target(&options.name)?.get().await?;
+    let target = cluster.target(&options.name)?;
+    let mut vc = target.get().await?;
     let mut kubeconfig = options.server.kubeconfig(cluster, &vc).await?;
     if let Some(user) = &options.user.user {
+        let _awake = Awake::keep(&target, &mut vc).await?;
         let entrance = Entrance::open(cluster, &vc, 0).await?;
         options.user.issue(user, entrance.client().await?, &mut kubeconfig).await?;
     }

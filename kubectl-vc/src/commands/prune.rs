@@ -13,6 +13,7 @@ use crate::access::Entrance;
 use crate::api::{Explain, delete};
 use crate::granted;
 use crate::output::print;
+use crate::sleep::Awake;
 use crate::super_cluster::SuperCluster;
 use crate::wait::State;
 
@@ -27,7 +28,8 @@ pub struct Options {
 
 pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()> {
     let target = cluster.target(&options.name)?;
-    let vc = target.get().await?;
+    let mut vc = target.get().await?;
+    let _awake = Awake::keep(&target, &mut vc).await?;
     // An emptied etcd would make orphans of everything.
     let state = State::of(&vc);
     ensure!(state == State::Ready, "{target} is not ready: {}", state.message());

@@ -13,6 +13,7 @@ use vc_tenancy::{READY, reasons};
 use crate::api::{Explain, secret_file};
 use crate::output::print;
 use crate::private_file::PrivateFile;
+use crate::sleep::Awake;
 use crate::snapshot::archive::{Header, KeyPair, Writer};
 use crate::snapshot::etcd::Etcd;
 use crate::snapshot::identity::{has_uid, is_kube_system};
@@ -31,7 +32,8 @@ pub struct Options {
 pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()> {
     let file = PrivateFile::new(options.output.clone())?;
     let target = cluster.target(&options.name)?;
-    let vc = target.get_hosted("keeps its etcd elsewhere").await?;
+    let mut vc = target.get_hosted("keeps its etcd elsewhere").await?;
+    let _awake = Awake::keep(&target, &mut vc).await?;
     let Some(root) = vc.cluster_key().filter(|_| vc.is_served() && !vc.spec.restoring) else {
         bail!("{target} is not running: {}", State::of(&vc).message());
     };

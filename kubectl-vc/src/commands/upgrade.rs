@@ -7,6 +7,7 @@ use serde_json::json;
 use vc_tenancy::{UP_TO_DATE, VirtualCluster, keys, reasons};
 
 use crate::output::print;
+use crate::sleep::Awake;
 use crate::super_cluster::{SuperCluster, check_name};
 use crate::wait::{Refusal, State, WaitOptions, current};
 
@@ -23,7 +24,8 @@ pub struct Options {
 
 pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()> {
     let target = cluster.target(&options.name)?;
-    let vc = target.get_hosted("is upgraded by whoever runs it").await?;
+    let mut vc = target.get_hosted("is upgraded by whoever runs it").await?;
+    let _awake = Awake::keep(&target, &mut vc).await?;
     ensure!(vc.is_served(), "{target} is not running: {}", State::of(&vc).message());
     let before = vc.spec.cluster_version_name.as_str();
     let wanted = options.cluster_version.as_deref().unwrap_or(before);

@@ -14,6 +14,7 @@ use crate::access::Entrance;
 use crate::api::Explain;
 use crate::granted;
 use crate::output::print;
+use crate::sleep::Awake;
 use crate::super_cluster::SuperCluster;
 use crate::wait::State;
 
@@ -54,7 +55,9 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
     let is_name = !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '%', '?', '#', ' ']);
     ensure!(is_name, "{name:?} is not the name of an object");
 
-    let vc = cluster.target(&options.tenant)?.get().await?;
+    let target = cluster.target(&options.tenant)?;
+    let mut vc = target.get().await?;
+    let _awake = Awake::keep(&target, &mut vc).await?;
     let entrance = Entrance::open(cluster, &vc, 0).await?;
     let tenant = entrance.client().await?;
     let (resource, is_namespaced) = discover(&tenant, kind).await?;

@@ -27,7 +27,13 @@ pub async fn ensure(
         // One that is there already keeps its address, which kubeconfigs name.
         || (live.get(own_name).is_some_and(is_load_balancer) && !tenant.has_chosen_port);
     let has_separate = tenant.service_type == Some(ServiceType::LoadBalancer) && !is_own_balanced;
-    let own_type = tenant.service_type.filter(|_| !has_separate);
+    let keeps_entrance = tenant.gateway.as_ref().is_some_and(|gateway| gateway.keeps_entrance);
+    let own_type = match &tenant.gateway {
+        Some(_) => live.get(own_name).and_then(entrance).filter(|_| keeps_entrance).or(Some(ServiceType::ClusterIP)),
+        None => tenant.service_type.filter(|_| !has_separate),
+    };
+    findings.has_own_entrance =
+        own_type != Some(ServiceType::ClusterIP) || (keeps_entrance && live.contains_key(LOAD_BALANCER));
 
     let mut manifests: Vec<_> = templates.iter().filter_map(|template| template.service(tenant, own_type)).collect();
     manifests.extend(template.filter(|_| has_separate).and_then(|template| template.load_balancer(tenant)));
@@ -41,7 +47,7 @@ pub async fn ensure(
         let address = service.spec.and_then(|spec| spec.cluster_ip?.parse::<IpAddr>().ok());
         addresses.extend(address.map(|address| (manifest.name, address)));
     }
-    if let Some(unwanted) = live.get(LOAD_BALANCER) {
+    if let Some(unwanted) = live.get(LOAD_BALANCER).filter(|_| !keeps_entrance) {
         root::delete(&root.api(), unwanted).await?;
     }
 
@@ -54,8 +60,17 @@ pub async fn ensure(
     Ok(Addresses { api_server, etcd: addresses.remove(templates.service_name(Component::Etcd)) })
 }
 
+/// Its type, if that lets clients in from outside.
+fn entrance(service: &Service) -> Option<ServiceType> {
+    match service.spec.as_ref()?.type_.as_deref()? {
+        "NodePort" => Some(ServiceType::NodePort),
+        "LoadBalancer" => Some(ServiceType::LoadBalancer),
+        _ => None,
+    }
+}
+
 fn is_load_balancer(service: &Service) -> bool {
-    service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"))
+    entrance(service) == Some(ServiceType::LoadBalancer)
 }
 
 fn has_address(service: &Service) -> bool {

@@ -114,7 +114,7 @@ impl Workloads {
     pub fn health(&self, templates: &Templates, mode: Mode) -> BTreeMap<Component, Result<(), Cause>> {
         let health = |component: Component| match mode.runs(component) {
             true => self.evidence.health(component, self.sets.get(&component)),
-            false => Err(Cause::new("Stopped", format!("{} is stopped, as the spec asks", component.name()))),
+            false => Err(Cause::new("Stopped", format!("{} is stopped", component.name()))),
         };
         templates.iter().map(|template| (template.component, health(template.component))).collect()
     }
@@ -128,11 +128,24 @@ impl Workloads {
         Err(unsettled.find_map(|(component, set)| self.evidence.obstacle_to_update(*component, set)))
     }
 
+    /// An error while a component runs that this mode has no place for.
+    pub fn has_stopped(&self, mode: Mode) -> Result<(), Cause> {
+        let is_down = |set: &StatefulSet| diagnosis::replicas(set) == 0 && diagnosis::is_settled(set);
+        let running = self.sets.iter().find(|(it, set)| !mode.runs(**it) && !is_down(set));
+        running
+            .map_or(Ok(()), |(component, _)| Err(Cause::new("Stopping", format!("{} is stopping", component.name()))))
+    }
+
+    pub fn obstacle_to_serving(&self) -> Option<Cause> {
+        [Component::Etcd, Component::ApiServer]
+            .into_iter()
+            .find_map(|it| self.evidence.health(it, self.sets.get(&it)).err())
+    }
+
     /// How far a pause, or the preparation for a restore, has come.
     pub fn stopping(&self, mode: Mode) -> Cause {
-        let is_down = |set: &StatefulSet| diagnosis::replicas(set) == 0 && diagnosis::is_settled(set);
-        if let Some((component, _)) = self.sets.iter().find(|(it, set)| !mode.runs(**it) && !is_down(set)) {
-            return Cause::new("Stopping", format!("{} is stopping", component.name()));
+        if let Err(stopping) = self.has_stopped(mode) {
+            return stopping;
         }
         if mode == Mode::Paused {
             return Cause::new(reasons::PAUSED, "the tenant is paused; `kubectl vc resume` starts it again");

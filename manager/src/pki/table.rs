@@ -113,6 +113,7 @@ fn api_hosts(tenant: &Tenant, templates: &Templates, addresses: Addresses) -> Ve
         addresses.api_server.to_string(),
     ]);
     hosts.extend(tenant.extra_names.clone());
+    hosts.extend(tenant.gateway.iter().map(|gateway| gateway.name.clone()));
     hosts
 }
 

@@ -62,6 +62,21 @@ async fn a_replica_takes_over_from_one_that_is_cut_off_and_gives_the_tenant_back
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_sleepers_copies_are_not_cached_and_not_touched() {
+    let rig = Rig::new();
+    let (syncer, tenant) = (rig.syncer("one").await, rig.tenant("red").await);
+    rig.run_pod(&tenant, "steady").await;
+    let steady = rig.copy(&tenant, "pods", "steady");
+    let enter = |phase| rig.host.edit("virtualclusters", "default", "red", |vc| vc["status"]["phase"] = json!(phase));
+    enter("Sleeping");
+    until("its copies to be set aside", || !caches_pods_of(&syncer, &tenant)).await;
+    pass(600).await;
+    enter("Running");
+    rig.run_pod(&tenant, "later").await;
+    assert_eq!(rig.copy(&tenant, "pods", "steady"), steady);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outage_of_the_super_cluster_moves_no_tenant() {
     let rig = Rig::new();
     let (_syncers, tenants) = pair(&rig).await;

@@ -15,7 +15,7 @@ use syncer_engine::{Engine, ownership};
 use syncer_kinds::grants;
 use syncer_translate::json::{Json, fingerprint};
 use tokio::time::{sleep, timeout};
-use vc_tenancy::{TenantGrant, VirtualCluster, keys, syncer_lease};
+use vc_tenancy::{Phase, TenantGrant, VirtualCluster, keys, syncer_lease};
 
 use super::assignment::{Member, Step, is_preferred, next_step};
 use super::grant_status::GrantStatus;
@@ -55,6 +55,7 @@ struct Plan {
     fingerprint: u64,
     step: Step,
     served: Option<Arc<VirtualCluster>>,
+    sleeps: bool,
     holder: Option<String>,
     found: Found,
 }
@@ -144,11 +145,12 @@ impl Fleet {
         if self.settled.get(&uid) == Some(&fingerprint) {
             return None;
         }
-        let served =
-            found.cluster.as_ref().and_then(|entry| entry.parse().ok()).filter(VirtualCluster::is_served).map(Arc::new);
+        let cluster: Option<VirtualCluster> = found.cluster.as_ref().and_then(|entry| entry.parse().ok());
+        let sleeps = cluster.as_ref().is_some_and(|cluster| cluster.phase() == Phase::Sleeping);
+        let served = cluster.filter(VirtualCluster::is_served).map(Arc::new);
         let holder = found.lease.as_ref().map(|lease| lease.value()["spec"]["holderIdentity"].text().to_owned());
         let step = next_step(me, members, &uid, served.is_some(), holder.as_deref());
-        Some(Plan { uid, fingerprint, step, served, holder, found })
+        Some(Plan { uid, fingerprint, step, served, sleeps, holder, found })
     }
 
     /// What is known of a tenant stays only while nobody else can have written for it.
@@ -160,7 +162,7 @@ impl Fleet {
         }
         if plan.found.cluster.is_none() {
             self.engine.forget(&plan.uid);
-        } else if !is_preferred(me, members, &plan.uid) {
+        } else if plan.sleeps || !is_preferred(me, members, &plan.uid) {
             self.engine.set_aside(&plan.uid);
         }
     }

@@ -1,54 +1,42 @@
 //! The port that tenants' apiservers call. The TLS server name says which tenant a connection is for, so one that
 //! reaches the wrong replica is passed on unopened.
 
-use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
-use rustls::server::{Accepted, Acceptor};
+use anyhow::ensure;
 use syncer_engine::{Engine, Platform};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::StartHandshake;
+use vc_daemon::door::{self, Strangers};
 
 use super::membership::Peers;
 use super::watched::holder_of;
-use crate::tenant::{Endpoint, Identity, MAX_HELLO, converse, show_discovery, tenant_named};
+use crate::tenant::{Endpoint, Identity, converse, show_discovery, tenant_named};
 
-/// Connections that are not, or not yet, one of this replica's tenants'.
-const MAX_UNSORTED: usize = 4096;
-const MAX_UNSORTED_OF_ONE_PEER: usize = 256;
 /// Long enough for a tenant to move between replicas, so that its callers only wait.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(8);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 pub async fn serve(listener: Arc<TcpListener>, engine: Arc<Engine>, identity: Arc<Identity>, peers: Peers) {
-    let (mut connections, mut by_peer) = (JoinSet::new(), HashMap::<IpAddr, Arc<()>>::new());
+    let (mut connections, strangers) = (JoinSet::new(), Strangers::default());
     loop {
+        let (stream, peer) = door::accept(&listener).await;
         while connections.try_join_next().is_some() {}
-        by_peer.retain(|_, connections| Arc::strong_count(connections) > 1);
-        match listener.accept().await {
-            Ok((stream, peer)) if connections.len() < MAX_UNSORTED => {
-                let counted = by_peer.entry(peer.ip()).or_default().clone();
-                if Arc::strong_count(&counted) > MAX_UNSORTED_OF_ONE_PEER {
-                    continue;
-                }
-                let (engine, identity, peers) = (engine.clone(), identity.clone(), peers.clone());
-                connections.spawn(async move {
-                    let _counted = counted;
-                    if let Err(error) = route(&engine, identity, &peers, stream, peer).await {
-                        tracing::debug!(%peer, %error, "dropped a connection");
-                    }
-                });
+        // It stays one until it is one of this replica's tenants', so also while it is passed on.
+        let stranger = strangers.admit(peer.ip());
+        let (engine, identity, peers) = (engine.clone(), identity.clone(), peers.clone());
+        connections.spawn(async move {
+            let routed = stranger.evicted.run_until_cancelled(route(&engine, identity, &peers, stream, peer)).await;
+            if let Some(Err(error)) = routed {
+                tracing::debug!(%peer, %error, "dropped a connection");
             }
-            Ok(_) => {}
-            // Descriptors have run out, and trying again at once would spin.
-            Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
-        }
+            drop(stranger);
+        });
     }
 }
 
@@ -61,7 +49,8 @@ async fn route(
 ) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
     let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
-    let (hello, received) = timeout_at(deadline, read_hello(&mut stream)).await??;
+    let mut received = Vec::new();
+    let hello = timeout_at(deadline, door::read_hello(&mut stream, &mut received)).await??;
     let name = hello.client_hello().server_name().unwrap_or_default().to_owned();
     let Some(uid) = tenant_named(&name) else {
         return timeout_at(deadline, show_discovery(&identity, StartHandshake::from_parts(hello, stream))).await?;
@@ -108,20 +97,5 @@ async fn pass_on(
     tokio::select! {
         copied = tokio::io::copy_bidirectional(&mut stream, &mut upstream) => Ok(copied.map(drop)?),
         () = has_moved => Ok(()),
-    }
-}
-
-async fn read_hello(stream: &mut TcpStream) -> anyhow::Result<(Accepted, Vec<u8>)> {
-    let (mut acceptor, mut received) = (Acceptor::default(), Vec::with_capacity(2048));
-    loop {
-        let known = received.len();
-        ensure!(known < MAX_HELLO && stream.read_buf(&mut received).await? > 0, "no TLS hello came");
-        let mut new = &received[known..];
-        while !new.is_empty() && acceptor.read_tls(&mut new)? > 0 {}
-        match acceptor.accept() {
-            Ok(Some(hello)) => return Ok((hello, received)),
-            Ok(None) => {}
-            Err((error, _)) => bail!(error),
-        }
     }
 }

@@ -17,7 +17,7 @@ use super::failure::Failure;
 use super::identity::{Identity, Trust};
 use super::{admission, conversion, resource_metrics};
 
-pub const MAX_HELLO: usize = 16 << 10;
+const MAX_HEAD: usize = 16 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(8);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -30,7 +30,7 @@ pub async fn show_discovery(identity: &Identity, handshake: StartHandshake<TcpSt
         Ok::<_, Infallible>(respond(document.ok_or_else(unauthorized)))
     });
     let mut http = hyper::server::conn::http1::Builder::new();
-    Ok(http.keep_alive(false).max_buf_size(MAX_HELLO).serve_connection(TokioIo::new(stream), service).await?)
+    Ok(http.keep_alive(false).max_buf_size(MAX_HEAD).serve_connection(TokioIo::new(stream), service).await?)
 }
 
 pub async fn converse(

@@ -2,10 +2,10 @@
 
 use isolation_integration::{Site, list, object, pending_pod};
 use serde_json::json;
-use vc_harness::eventually_eq;
+use vc_harness::{Cluster, eventually, eventually_eq};
 
-use crate::assert_refused;
 use crate::forbidden::{claim_spec, ingress, service};
+use crate::{HOSTILE, assert_refused};
 
 #[test]
 #[ignore = "slow: needs a tenant of its own"]
@@ -80,15 +80,19 @@ fn nothing_is_published_without_the_protection_that_it_asks_for() {
 #[test]
 #[ignore = "slow: needs a tenant of its own"]
 fn nor_is_a_route_that_is_added_past_the_webhook() {
-    let site = Site::new("favoured", "added");
-    site.apply(ingress("a", Some("open.favoured.example.com")));
+    let (site, host) = (Site::new(HOSTILE, "added"), Cluster::super_cluster());
+    let spec = json!({"tenants": [format!("default/{HOSTILE}")], "policy": {"ingressDomains": ["added.test"]}});
+    host.apply(json!({"apiVersion": "tenancy.x-k8s.io/v1alpha1", "kind": "TenantGrant", "metadata": {"name": "added"}, "spec": spec}));
+    host.await_condition("tenantgrant/added", "Ready");
+    eventually("the domain", || site.try_apply(ingress("a", Some("open.added.test"))));
     site.copy("ingress/a");
-    let mut guarded = ingress("a", Some("guarded.favoured.example.com"));
+    let mut guarded = ingress("a", Some("guarded.added.test"));
     guarded["metadata"]["annotations"] = json!({"nginx.ingress.kubernetes.io/auth-url": "https://login.example"});
     site.without_webhooks(|| site.try_apply(&guarded));
     let refusals = || site.field("events", ".items[?(@.reason=='SyncFailed')].message");
     eventually_eq("a refusal", true, || refusals().contains("auth-url"));
-    assert_eq!(site.below.field("ingress/a", ".spec.rules[*].host"), "open.favoured.example.com");
+    assert_eq!(site.below.field("ingress/a", ".spec.rules[*].host"), "open.added.test");
+    host.kubectl(&["delete", "tenantgrant/added"]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::process::Command;
 use manager_integration::assert_contains;
 use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, Tenant, eventually, eventually_eq, lab};
 
-const METRIC_PREFIXES: [&str; 4] = ["vc_manager_", "syncer_", "vn_agent_", "kata_routes_"];
+const METRIC_PREFIXES: [&str; 5] = ["vc_manager_", "vc_gateway_", "syncer_", "vn_agent_", "kata_routes_"];
 
 fn template(arguments: &[&str]) -> Command {
     let mut command = Command::new("helm");
@@ -22,6 +22,8 @@ fn a_mistyped_or_impossible_value_is_named() {
         ("syncer.policy.podSecurity=lax", "podSecurity"),
         ("vnAgent.kubelet.port=high", "port"),
         ("clusterVersion.apiServer.serviceType=Public", "serviceType"),
+        ("gateway.enabled=true", "gateway.domain"),
+        ("gateway.limits.sourceRat=5", "sourceRat"),
         ("firewall.mode=on", "mode"),
         ("firewall.mode=true", "mode"),
         ("syncer.tenants.default/red.nodePrts=true", "nodePrts"),
@@ -32,7 +34,7 @@ fn a_mistyped_or_impossible_value_is_named() {
 
 #[test]
 fn every_pod_of_the_chart_keeps_off_windows_nodes() {
-    let chart = template(&[]).succeeds();
+    let chart = template(&["--set=gateway.enabled=true,gateway.domain=k8s.example"]).succeeds();
     let pods = chart.lines().filter(|line| line.trim() == "containers:").count();
     assert!(pods > 4);
     assert_eq!(chart.matches(r#""kubernetes.io/os":"linux""#).count(), pods);
@@ -42,7 +44,7 @@ fn every_pod_of_the_chart_keeps_off_windows_nodes() {
 #[test]
 fn values_from_before_the_firewall_give_it_to_every_node() {
     let older = [
-        "--set=firewall=null,syncer.helperImage=null,kataRoutes.rootless=null",
+        "--set=firewall=null,gateway=null,syncer.helperImage=null,kataRoutes.rootless=null",
         r#"--set-json=kataRoutes.nodeSelector={"katacontainers.io/kata-runtime":"true"}"#,
         r#"--set-json=kataRoutes.tolerations=[{"operator":"Exists"}]"#,
     ];
@@ -91,7 +93,9 @@ fn the_daemons_critical_pods_count_against_the_quota_that_gke_demands() {
 fn exported() -> Result<BTreeSet<String>, String> {
     let system = Cluster::super_cluster().within(SYSTEM_NAMESPACE);
     let mut names = BTreeSet::new();
-    for (daemon, port) in [("vc-manager", 8080), ("vc-syncer", 8080), ("vn-agent", 10551), ("kata-routes", 10561)] {
+    for (daemon, port) in
+        [("vc-manager", 8080), ("vc-gateway", 8080), ("vc-syncer", 8080), ("vn-agent", 10551), ("kata-routes", 10561)]
+    {
         let pods = system.kubectl(&["get", "pods", &format!("--selector=app.kubernetes.io/name={daemon}"), "-oname"]);
         for pod in pods.lines().map(|pod| format!("{}:{port}", pod.trim_start_matches("pod/"))) {
             let text = system.try_kubectl(&[

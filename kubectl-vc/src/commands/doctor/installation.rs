@@ -7,7 +7,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::ListParams;
 use kube::{Api, Client, CustomResourceExt, ResourceExt};
 use serde_json::{Value, json};
-use vc_tenancy::{ClusterVersion, TenantGrant, VirtualCluster};
+use vc_tenancy::{ClusterVersion, GATEWAY, TenantGrant, VirtualCluster};
 
 use super::report::Report;
 use super::{classes, firewall, needs};
@@ -32,6 +32,9 @@ pub async fn check(cluster: &SuperCluster, system: &str, report: &mut Report) ->
     };
     for name in ["vc-manager", "vc-syncer"] {
         report.add(name, deployment(client, system, name).await, &inspect(name))?;
+    }
+    if Api::<Deployment>::namespaced(client.clone(), system).get_opt(GATEWAY).await.is_ok_and(|it| it.is_some()) {
+        report.add(GATEWAY, deployment(client, system, GATEWAY).await, &inspect(GATEWAY))?;
     }
     for name in ["vn-agent", "kata-routes"] {
         report.add(name, daemon_set(client, system, name).await, &inspect(name))?;

@@ -14,7 +14,7 @@ use vc_tenancy::{
 
 use super::firewall;
 use super::report::Report;
-use crate::access::Entrance;
+use crate::access::{Entrance, ServerOptions};
 use crate::api::Explain;
 use crate::output::print;
 use crate::super_cluster::SuperCluster;
@@ -43,6 +43,10 @@ pub async fn check(
         // Every later hop would fail of it, or pass by the apiserver's cache.
         return report.add("etcd", Err(cause), &fix).map(|_| None);
     }
+    if vc.condition(READY).is_some_and(|ready| ready.reason == reasons::SLEEPING) {
+        let finding = format!("it sleeps; `kubectl vc wake {name}` lets the other hops be checked");
+        return report.add("control plane", Ok(finding), "").map(|_| None);
+    }
     let fix = match vc.phase() {
         Phase::Paused => "kubectl vc resume".into(),
         Phase::Restoring => "let `kubectl vc restore` finish, or repeat it".into(),
@@ -69,6 +73,14 @@ pub async fn check(
     };
 
     let logs = |name| format!("`kubectl -n {system} logs -l app.kubernetes.io/name={name}`");
+    if vc.gateway().is_some() {
+        let fix = format!(
+            "this machine must reach the Service vc-gateway in {system}, and be within the tenant's allowedSourceRanges; \
+             see {}",
+            logs("vc-gateway")
+        );
+        report.add("gateway", gateway(cluster, vc).await, &fix)?;
+    }
     let fix = if vc.condition(SYNCER_ATTACHED).is_some_and(|it| it.reason == reasons::NO_SYNCER) {
         format!(
             "`kubectl -n {system} scale deployment/vc-syncer --replicas=2` if it is scaled to zero; else `kubectl -n \
@@ -110,6 +122,12 @@ fn control_plane(vc: &VirtualCluster) -> anyhow::Result<String> {
         bail!("{}", unmet.message);
     }
     Ok(if vc.spec.imported.is_some() { "imported" } else { "every component is ready and current" }.into())
+}
+
+async fn gateway(cluster: &SuperCluster, vc: &VirtualCluster) -> anyhow::Result<String> {
+    let entrance = ServerOptions::default().enter(cluster, vc).await?;
+    entrance.client().await?.apiserver_version().await.explain("the apiserver does not answer through it")?;
+    Ok(format!("it leads {} to the apiserver", vc.gateway().map(|it| it.names.join(", ")).unwrap_or_default()))
 }
 
 async fn syncer(cluster: &SuperCluster, system: &str, vc: &VirtualCluster, tenant: &Client) -> anyhow::Result<String> {

@@ -44,7 +44,7 @@ fn main() {
     }
     full_tenant::measure(&mut table);
     eprintln!("so far:\n{table}");
-    create_fleet(&mut table);
+    create_fleet(&mut table, median(tenant_times));
     println!("{table}");
 }
 
@@ -91,7 +91,7 @@ fn compare_memory(table: &mut Table, bare: &mut BareControlPlane, tenant: &str) 
     table.add(figure("The same, with program text that tenants share", "VmRSS"));
 }
 
-fn create_fleet(table: &mut Table) {
+fn create_fleet(table: &mut Table, one_alone: f64) {
     eprintln!("creating {FLEET} tenants at once");
     let trials: Vec<_> = (0..FLEET).map(|number| Trial::new(&format!("fleet-{number}"))).collect();
     let mut usable = 0;
@@ -106,5 +106,6 @@ fn create_fleet(table: &mut Table) {
     table.add(
         Figure::new("Usable of ten created at once", usable as f64, "tenants").target(Target::AtLeast(FLEET as f64)),
     );
-    table.add(Figure::new("Until the last of them", time, "s"));
+    let last = Figure::new("Until the last of them", time, "s").baseline("one alone", one_alone);
+    table.add(last.target(Target::AtMostTimes(6.0)));
 }

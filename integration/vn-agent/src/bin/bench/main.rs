@@ -89,8 +89,8 @@ impl Bench {
         let (download, upload) =
             (measure::cpu_per_gib([ours, theirs], download), measure::cpu_per_gib([ours, theirs], measure::upload));
         vec![
-            beside_haproxy("CPU per GiB, from the pod", download, "s").target(Target::AtMostTimes(0.6)),
-            beside_haproxy("CPU per GiB, to the pod", upload, "s").target(Target::AtMostTimes(0.6)),
+            beside_haproxy("CPU per GiB, from the pod", download, "s").target(Target::AtMostTimes(0.4)),
+            beside_haproxy("CPU per GiB, to the pod", upload, "s").target(Target::AtMostTimes(0.4)),
         ]
     }
 

@@ -28,6 +28,11 @@ impl Bucket {
         self.take(amount, true)
     }
 
+    /// Whether it is as good as new.
+    pub fn is_full(&self) -> bool {
+        *self.full_at.lock().unwrap_or_else(PoisonError::into_inner) <= Instant::now()
+    }
+
     fn take(&self, amount: usize, on_credit: bool) -> Option<Instant> {
         let now = Instant::now();
         let mut full_at = self.full_at.lock().unwrap_or_else(PoisonError::into_inner);

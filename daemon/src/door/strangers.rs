@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio_util::sync::CancellationToken;
 
-/// Connections that have not shown a certificate yet.
+/// Connections of which it is not yet known whose they are.
 pub const MAX_STRANGERS: usize = 4096;
 
 /// By address and order of arrival.
@@ -17,6 +17,7 @@ pub struct Strangers(Arc<Mutex<Waiting>>);
 #[derive(Default)]
 struct Waiting {
     by_address: HashMap<IpAddr, BTreeMap<u64, CancellationToken>>,
+    count: usize,
     arrivals: u64,
 }
 
@@ -32,11 +33,13 @@ impl Strangers {
     /// When all places are taken, the address that has the most loses its oldest, so silent sockets keep no one out.
     pub fn admit(&self, address: IpAddr) -> Stranger {
         let mut waiting = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if waiting.by_address.values().map(BTreeMap::len).sum::<usize>() >= MAX_STRANGERS
+        if waiting.count >= MAX_STRANGERS
             && let Some(most) = waiting.by_address.values_mut().max_by_key(|places| places.len())
             && let Some((_, oldest)) = most.pop_first()
         {
             oldest.cancel();
+        } else {
+            waiting.count += 1;
         }
         waiting.arrivals += 1;
         let (arrival, evicted) = (waiting.arrivals, CancellationToken::new());
@@ -49,10 +52,11 @@ impl Drop for Stranger {
     fn drop(&mut self) {
         let mut waiting = self.all.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Entry::Occupied(mut places) = waiting.by_address.entry(self.address) {
-            places.get_mut().remove(&self.arrival);
+            let had_place = places.get_mut().remove(&self.arrival).is_some();
             if places.get().is_empty() {
                 places.remove();
             }
+            waiting.count -= usize::from(had_place);
         }
     }
 }
@@ -71,6 +75,7 @@ mod tests {
         assert!(!early.evicted.is_cancelled() && !late.evicted.is_cancelled());
         assert_eq!(flood.iter().filter(|it| !it.evicted.is_cancelled()).count(), MAX_STRANGERS - 2);
         drop((early, flood, late));
-        assert!(strangers.0.lock().unwrap().by_address.is_empty());
+        let waiting = strangers.0.lock().unwrap();
+        assert!(waiting.by_address.is_empty() && waiting.count == 0);
     }
 }
