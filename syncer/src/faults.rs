@@ -2,6 +2,7 @@
 
 mod connections;
 mod costs;
+mod evictions;
 mod fairness;
 mod grants;
 mod kinds;

@@ -86,6 +86,11 @@ pub async fn without_copy(
     pair.release();
     if !has_ended(pod) {
         let last = last.map(Entry::value).filter(|_| node_of(original).is_some());
+        // Its whole deletion passed between two jobs. An evicted pod is terminating by the time that it has ended.
+        if !original.deleting && last.as_ref().is_some_and(has_ended) {
+            tenant.cluster.delete(POD, original, Deletion::after(1)).await?;
+            return Err(Problem::Stale);
+        }
         let known = last.map_or_else(|| pod["status"].clone(), |last| status::translate(&tenant.profile, pod, &last));
         tenant
             .cluster
