@@ -26,7 +26,7 @@ pub async fn assign_names(
     let holds = |name: &String| vc.gateway().is_some_and(|gateway| gateway.names.contains(name));
     // Read afresh, after this tenant's own wish was stored: of two that ask at once, at least one sees the other.
     let mut others = Vec::new();
-    if !wanted.iter().all(|name| holds(name)) {
+    if wanted.iter().any(|name| !holds(name) && obstacle(name, domain, &[]).is_none()) {
         let all = Api::<VirtualCluster>::all(manager.client.clone()).list(&ListParams::default()).await;
         others = all.during("list VirtualClusters")?.items;
         others.retain(|other| other.uid() != vc.uid());
