@@ -87,23 +87,25 @@ fn every_client_sees_hundreds_of_sessions_end_idle_and_beside_a_download() {
     const SESSIONS: usize = 100;
     let namespace = web_server(&Tenant::shared("alpha"), "repeated");
     let kubectls = Kubectl::both("kubectl", &namespace);
-    let round = || {
-        for python in ["old-python", "python"] {
-            let script = lab::integration().join("vn-agent/tests/repeated_python_client.py");
-            namespace.program(tool(python)).arg(script).args([namespace.name(), &SESSIONS.to_string()]).succeeds();
-        }
+    let python = |program| {
+        let script = lab::integration().join("vn-agent/tests/repeated_python_client.py");
+        namespace.program(tool(program)).arg(script).args([namespace.name(), &SESSIONS.to_string()]).succeeds();
+    };
+    let kubectl = |kubectl: &Kubectl| {
         for _ in 0..SESSIONS {
-            for kubectl in &kubectls {
-                let output = kubectl.script("k exec p -- sh -c 'echo hi; exit 3'").output().unwrap();
-                assert!(output.status.code() == Some(3) && output.stdout == b"hi\n", "{output:?}");
-            }
-            check_kube_rs(&namespace);
+            let output = kubectl.script("k exec p -- sh -c 'echo hi; exit 3'").output().unwrap();
+            assert!(output.status.code() == Some(3) && output.stdout == b"hi\n", "{output:?}");
         }
     };
-    round();
+    let clients: [&(dyn Fn() + Sync); 5] =
+        [&|| python("old-python"), &|| python("python"), &|| kubectl(&kubectls[0]), &|| kubectl(&kubectls[1]), &|| {
+            (0..SESSIONS).for_each(|_| check_kube_rs(&namespace))
+        }];
+    clients.iter().for_each(|client| client());
+    // All at once, since one after the other each would leave the download most of a small machine.
     std::thread::scope(|scope| {
-        let loaded = scope.spawn(round);
-        while !loaded.is_finished() {
+        let loaded = clients.map(|client| scope.spawn(client));
+        while !loaded.iter().all(|client| client.is_finished()) {
             let download = "k exec p -- head -c 100000000 /dev/zero | wc -c";
             assert_eq!(kubectls[1].script(download).succeeds(), "100000000");
         }
