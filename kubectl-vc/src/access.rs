@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use clap::Args;
 use k8s_openapi::api::core::v1::{Node, Secret, Service, ServicePort};
 use kube::api::ListParams;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, NamedContext};
 use kube::{Api, Client, Config, ResourceExt};
 use vc_tenancy::control_plane::{API_PORT, LOAD_BALANCER};
 use vc_tenancy::{ADMIN_KUBECONFIG, GATEWAY, Phase, VirtualCluster};
@@ -102,7 +102,26 @@ async fn stored(cluster: &SuperCluster, vc: &VirtualCluster) -> anyhow::Result<K
     let secret = Api::<Secret>::namespaced(cluster.client.clone(), root).get(ADMIN_KUBECONFIG).await;
     let secret = secret.explain("can't read the tenant's kubeconfig")?;
     let yaml = str::from_utf8(secret_file(&secret, ADMIN_KUBECONFIG)?)?;
-    Kubeconfig::from_yaml(yaml).context("the tenant's kubeconfig is damaged")
+    let mut kubeconfig = Kubeconfig::from_yaml(yaml).context("the tenant's kubeconfig is damaged")?;
+    rename(&mut kubeconfig, &context_name(&vc.namespace().unwrap_or_default(), &vc.name_any()));
+    Ok(kubeconfig)
+}
+
+pub fn context_name(namespace: &str, name: &str) -> String {
+    format!("vc-{namespace}-{name}")
+}
+
+/// Lets several tenants' files stand in one `KUBECONFIG`. The context `default` stays too, since scripts name it.
+fn rename(kubeconfig: &mut Kubeconfig, name: &str) {
+    kubeconfig.clusters.iter_mut().for_each(|cluster| cluster.name = name.into());
+    kubeconfig.auth_infos.iter_mut().for_each(|user| user.name = name.into());
+    for context in kubeconfig.contexts.iter_mut().filter_map(|named| named.context.as_mut()) {
+        (context.cluster, context.user) = (name.into(), Some(name.into()));
+    }
+    if let Some(default) = kubeconfig.contexts.first().cloned() {
+        kubeconfig.contexts.insert(0, NamedContext { name: name.into(), ..default });
+        kubeconfig.current_context = Some(name.into());
+    }
 }
 
 async fn exposed_server(cluster: &SuperCluster, root: &str, service: &str) -> anyhow::Result<Option<String>> {

@@ -40,7 +40,7 @@ pub enum Command {
     Exec(exec::Options),
     /// Forward a local port to a tenant's apiserver, and write a kubeconfig for it
     Connect(connect::Options),
-    /// Move a tenant to another ClusterVersion, or to the present state of its own
+    /// Move a tenant, or many in batches, to another ClusterVersion or to the present state of its own
     Upgrade(upgrade::Options),
     /// Stop a tenant's control plane; its pods keep running
     Pause(pause::Options),

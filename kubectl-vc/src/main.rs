@@ -6,6 +6,7 @@ mod commands;
 mod completion;
 mod granted;
 mod manifest;
+mod merge;
 mod output;
 mod private_file;
 mod settings;

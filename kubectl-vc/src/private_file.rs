@@ -1,5 +1,6 @@
 //! Files that hold credentials. Each has mode 0600 and all of its content from its first moment.
 
+use std::fmt;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -26,18 +27,24 @@ impl PrivateFile {
 
     pub fn draft(&self) -> anyhow::Result<NamedTempFile> {
         NamedTempFile::new_in(self.0.parent().unwrap_or(&self.0))
-            .map_err(|error| anyhow!("can't write {}: {}", self.0.display(), error.kind()))
+            .map_err(|error| anyhow!("can't write {self}: {}", error.kind()))
     }
 
     pub fn publish(&self, draft: NamedTempFile) -> anyhow::Result<()> {
         let published = draft.as_file().sync_all().and_then(|()| Ok(draft.persist(&self.0)?));
-        published.map(drop).with_context(|| format!("can't write {}", self.0.display()))
+        published.map(drop).with_context(|| format!("can't write {self}"))
     }
 
-    fn write(&self, text: &str) -> anyhow::Result<()> {
+    pub fn write(&self, text: &str) -> anyhow::Result<()> {
         let mut draft = self.draft()?;
-        draft.write_all(text.as_bytes()).with_context(|| format!("can't write {}", self.0.display()))?;
+        draft.write_all(text.as_bytes()).with_context(|| format!("can't write {self}"))?;
         self.publish(draft)
+    }
+}
+
+impl fmt::Display for PrivateFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.display().fmt(f)
     }
 }
 

@@ -6,3 +6,4 @@
 pub mod archive;
 pub mod etcd;
 pub mod identity;
+pub mod save;

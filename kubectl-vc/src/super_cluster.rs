@@ -43,6 +43,10 @@ pub struct SuperCluster {
     pub client: Client,
     /// For port-forwards, which may be silent for any time.
     pub streaming_client: Client,
+    /// Its apiserver's URL.
+    pub server: String,
+    /// From `--kubeconfig`.
+    pub kubeconfig: Option<PathBuf>,
     /// From `--namespace`.
     chosen_namespace: Option<String>,
 }
@@ -59,19 +63,26 @@ impl SuperCluster {
     pub async fn connect(options: ConnectionOptions) -> anyhow::Result<Self> {
         let choice = KubeConfigOptions { context: options.context, ..KubeConfigOptions::default() };
         let config = async {
-            anyhow::Ok(match options.kubeconfig {
+            anyhow::Ok(match &options.kubeconfig {
                 Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &choice).await?,
                 None if choice.context.is_some() => Config::from_kubeconfig(&choice).await?,
                 None => Config::infer().await?,
             })
         };
         let mut config = config.await.map_err(|error| anyhow!("can't load the super cluster's kubeconfig: {error}"))?;
+        let server = config.cluster_url.to_string();
         let mut client = |read_timeout| {
             config.read_timeout = read_timeout;
             Client::try_from(config.clone()).explain("can't set up a client of the super cluster")
         };
         let (client, streaming_client) = (client(Some(READ_TIMEOUT))?, client(None)?);
-        Ok(Self { client, streaming_client, chosen_namespace: options.namespace })
+        Ok(Self {
+            client,
+            streaming_client,
+            server,
+            kubeconfig: options.kubeconfig,
+            chosen_namespace: options.namespace,
+        })
     }
 
     /// The tenants of a namespace, or of all.
@@ -138,6 +149,11 @@ pub fn check_name(name: &str) -> anyhow::Result<()> {
 }
 
 impl Target {
+    /// `NAMESPACE/NAME`
+    pub fn reference(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
     pub async fn find(&self) -> anyhow::Result<Option<VirtualCluster>> {
         self.api.get_opt(&self.name).await.explain(format_args!("can't read {self}"))
     }

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use clap::Args;
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::config::{AuthInfo, Kubeconfig};
 use kube::{Api, Client, ResourceExt};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
@@ -16,6 +16,7 @@ use serde_json::json;
 use vc_tenancy::names;
 
 use crate::api::{Explain, applying};
+use crate::super_cluster::Target;
 
 /// The least that the CSR API takes.
 const MIN_LIFE: Duration = Duration::from_secs(600);
@@ -54,11 +55,7 @@ impl UserOptions {
         if let Some(role) = &self.cluster_role {
             bind(tenant, user, role).await?;
         }
-        for context in kubeconfig.contexts.iter_mut().filter_map(|named| named.context.as_mut()) {
-            context.user = Some(user.into());
-        }
         for named in &mut kubeconfig.auth_infos {
-            named.name = user.into();
             named.auth_info = Some(AuthInfo {
                 client_certificate_data: Some(STANDARD.encode(&certificate)),
                 client_key_data: Some(STANDARD.encode(key.serialize_pem()).into()),
@@ -66,6 +63,29 @@ impl UserOptions {
             });
         }
         Ok(())
+    }
+
+    /// Kubernetes can't withdraw a certificate, only the rights of its user.
+    pub async fn how_to_revoke(&self, user: &str, tenant: Client, target: &Target) -> anyhow::Result<String> {
+        let bindings = Api::<ClusterRoleBinding>::all(tenant).list(&ListParams::default()).await;
+        // Those of earlier runs too. The names are hashes of ours, and so safe in a command.
+        let ours: Vec<String> = (bindings.explain("can't list the tenant's bindings")?.iter())
+            .map(|binding| (binding.name_any(), binding_name(user, &binding.role_ref.name)))
+            .filter_map(|(name, expected)| (name == expected).then_some(name))
+            .collect();
+        let group = self.group.as_ref().map(|group| format!(" and the Group {group:?}")).unwrap_or_default();
+        let mut text = format!(
+            "The certificate lasts {} and can't be withdrawn. To revoke the access, take the User {user:?}{group} out \
+             of the tenant's RoleBindings and ClusterRoleBindings.",
+            humantime::format_duration(self.expires)
+        );
+        if !ours.is_empty() {
+            let (tenant, names) = (target.reference(), ours.join(" "));
+            text += &format!(
+                " For those that kubectl vc made:\n  kubectl vc exec {tenant} -- kubectl delete clusterrolebinding {names}"
+            );
+        }
+        Ok(text)
     }
 
     async fn certify(&self, user: &str, key: &KeyPair, tenant: Client) -> anyhow::Result<Vec<u8>> {
@@ -108,8 +128,12 @@ impl UserOptions {
     }
 }
 
+fn binding_name(user: &str, role: &str) -> String {
+    format!("kubectl-vc-{}", names::short_hash(&json!([user, role]).to_string(), 16))
+}
+
 async fn bind(tenant: Client, user: &str, role: &str) -> anyhow::Result<()> {
-    let name = format!("kubectl-vc-{}", names::short_hash(&json!([user, role]).to_string(), 16));
+    let name = binding_name(user, role);
     let binding = json!({
         "apiVersion": "rbac.authorization.k8s.io/v1",
         "kind": "ClusterRoleBinding",

@@ -203,7 +203,7 @@ impl<'a> Progress<'a> {
         }
         if io::stderr().is_terminal() {
             if self.shown != message {
-                eprintln!("{:>4}s  {message}", self.start.elapsed().as_secs());
+                eprintln!("{:>4}s  {}: {message}", self.start.elapsed().as_secs(), target.name);
                 self.shown = message.into();
             }
         } else if lasted >= WARN_AFTER

@@ -32,6 +32,26 @@ pub struct ClusterVersionSpec {
     pub scheduler: Option<Bundle>,
 }
 
+impl ClusterVersionSpec {
+    /// These templates as a tenant gets them that runs `current`: with the volumes that its etcd has. An etcd without
+    /// any would lose its data in a restart, and stays whole.
+    #[must_use]
+    pub fn keeping_etcds_data_of(mut self, current: &Self) -> Self {
+        let statefulset = current.etcd.as_ref().and_then(|etcd| etcd.statefulset.as_ref());
+        let claims = statefulset.and_then(|statefulset| statefulset.pointer("/spec/volumeClaimTemplates"));
+        match claims.filter(|claims| claims.get(0).is_some()) {
+            None => self.etcd.clone_from(&current.etcd),
+            Some(claims) => {
+                let spec = self.etcd.as_mut().and_then(|etcd| etcd.statefulset.as_mut()?.get_mut("spec"));
+                if let Some(Value::Object(spec)) = spec {
+                    spec.insert("volumeClaimTemplates".into(), claims.clone());
+                }
+            }
+        }
+        self
+    }
+}
+
 /// One component of a control plane. The templates stay JSON, so that no field is lost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]

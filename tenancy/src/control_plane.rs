@@ -11,6 +11,9 @@ pub const API_SERVER: &str = "apiserver";
 /// The port for etcd's clients.
 pub const ETCD_PORT: u16 = 2379;
 
+/// The ConfigMap with the ClusterVersion as the tenant runs it: its `name`, and its `spec` in JSON.
+pub const VERSION_COPY: &str = "cluster-version";
+
 /// The Secret of the CA that signs for the apiserver and its users.
 pub const USERS_CA: &str = "root-ca";
 /// The Secret of the key for ServiceAccount tokens. The name is the Go original's; the key is ECDSA.

@@ -30,6 +30,17 @@ impl Release {
             Ok(())
         }
     }
+
+    /// The same for two images of an apiserver, whose tags name their releases.
+    pub fn check_step_between_images(current: &str, next: &str) -> Result<(), String> {
+        if current == next { Ok(()) } else { Self::of_image(current)?.check_step_to(Self::of_image(next)?) }
+    }
+
+    fn of_image(image: &str) -> Result<Self, String> {
+        let name = image.split('@').next().unwrap_or_default();
+        let release = name.rsplit_once(':').and_then(|(_, tag)| Self::parse(tag));
+        release.ok_or_else(|| format!("the tag of the apiserver's image {image} names no version, as v1.34.3 does"))
+    }
 }
 
 impl fmt::Display for Release {

@@ -1,12 +1,12 @@
 //! The VirtualCluster resource: one tenant.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::CustomResource;
 use kube::core::Rule;
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amounts, GatewayStatus, Pin, Sleep, SleepStage, SleepStatus};
+use crate::{Amounts, GatewayStatus, Pin, Sleep, SleepStage, SleepStatus, keys};
 
 /// The condition that is true while the tenant is usable.
 pub const READY: &str = "Ready";
@@ -275,6 +275,11 @@ impl VirtualCluster {
 
     pub fn gateway(&self) -> Option<&GatewayStatus> {
         self.status.as_ref()?.gateway.as_ref()
+    }
+
+    /// Whether its label asks for its ClusterVersion as that is now.
+    pub fn asks_for_upgrade(&self) -> bool {
+        self.labels().get(keys::READY_FOR_UPGRADE).is_some_and(|value| value == "true")
     }
 
     /// Whether the tenant has come up once, and so may have data and pods.

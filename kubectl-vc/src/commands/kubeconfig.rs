@@ -2,21 +2,32 @@
 
 use std::path::PathBuf;
 
+use anyhow::ensure;
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use kube::config::Kubeconfig;
 
-use crate::access::{Entrance, ServerOptions};
+use crate::access::{Entrance, ServerOptions, context_name};
+use crate::merge::{self, Addition};
+use crate::output::{print, printable};
 use crate::private_file::Destination;
 use crate::sleep::Awake;
-use crate::super_cluster::SuperCluster;
+use crate::super_cluster::{SuperCluster, Target};
 use crate::user::UserOptions;
 
 #[derive(Args)]
 pub struct Options {
     /// NAME or NAMESPACE/NAME
     name: String,
-    /// Where to write it; - for standard output
-    #[arg(short, long, value_name = "FILE", default_value = "-")]
-    output: PathBuf,
+    /// Where to write it; - for standard output [default: -, or with --merge your kubeconfig]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Add it as a context to a kubeconfig, and leave the rest of that as it is
+    #[arg(long)]
+    merge: bool,
+    /// The merged context's name [default: vc-NAMESPACE-NAME]
+    #[arg(long, requires = "merge", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    context_name: Option<String>,
     #[command(flatten)]
     server: ServerOptions,
     #[command(flatten)]
@@ -24,14 +35,27 @@ pub struct Options {
 }
 
 pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()> {
-    let destination = Destination::new(options.output)?;
     let target = cluster.target(&options.name)?;
+    if !options.merge {
+        let destination = Destination::new(options.output.clone().unwrap_or_else(|| "-".into()))?;
+        return destination.write(&fetch(cluster, &target, &options).await?);
+    }
+    ensure!(options.output != Some("-".into()), "--merge changes a file, so it can't go to standard output");
+    let files = merge::files(options.output.as_deref().or(cluster.kubeconfig.as_deref()))?;
+    let name = options.context_name.clone().unwrap_or_else(|| context_name(&target.namespace, &target.name));
+    let owner = format!("{} at {}", target.reference(), cluster.server);
+    let file = merge::add(&files, &Addition { name: &name, owner: &owner }, &fetch(cluster, &target, &options).await?)?;
+    print(&format!("the context {name} of {} leads to {target}", file.display()))
+}
+
+async fn fetch(cluster: &SuperCluster, target: &Target, options: &Options) -> anyhow::Result<Kubeconfig> {
     let mut vc = target.get().await?;
     let mut kubeconfig = options.server.kubeconfig(cluster, &vc).await?;
     if let Some(user) = &options.user.user {
-        let _awake = Awake::keep(&target, &mut vc).await?;
-        let entrance = Entrance::open(cluster, &vc, 0).await?;
-        options.user.issue(user, entrance.client().await?, &mut kubeconfig).await?;
+        let _awake = Awake::keep(target, &mut vc).await?;
+        let tenant = Entrance::open(cluster, &vc, 0).await?;
+        options.user.issue(user, tenant.client().await?, &mut kubeconfig).await?;
+        eprintln!("{}", printable(&options.user.how_to_revoke(user, tenant.client().await?, target).await?));
     }
-    destination.write(&kubeconfig)
+    Ok(kubeconfig)
 }

@@ -1,33 +1,12 @@
 //! Which templates may follow those that a tenant runs.
 
-use serde_json::Value;
-use vc_tenancy::{ClusterVersionSpec, Release};
+use vc_tenancy::Release;
 
 use crate::component::Component;
 use crate::template::Templates;
 
-const CLAIMS: &str = "/spec/volumeClaimTemplates";
-
-/// `next`, with the volumes that etcd has now. An etcd without any would lose its data in a restart, and stays whole.
-pub fn keeping_etcds_data(current: &ClusterVersionSpec, mut next: ClusterVersionSpec) -> ClusterVersionSpec {
-    let claims = current.etcd.as_ref().and_then(|etcd| etcd.statefulset.as_ref()?.pointer(CLAIMS));
-    match claims.filter(|claims| claims.get(0).is_some()) {
-        None => next.etcd.clone_from(&current.etcd),
-        Some(claims) => {
-            let spec = next.etcd.as_mut().and_then(|etcd| etcd.statefulset.as_mut()?.get_mut("spec"));
-            if let Some(Value::Object(spec)) = spec {
-                spec.insert("volumeClaimTemplates".into(), claims.clone());
-            }
-        }
-    }
-    next
-}
-
 pub fn check(current: &Templates, next: &Templates) -> Result<(), String> {
-    let images = [current, next].map(Templates::api_server_image);
-    if images[0] != images[1] {
-        release(images[0])?.check_step_to(release(images[1])?)?;
-    }
+    Release::check_step_between_images(current.api_server_image(), next.api_server_image())?;
     let members = [current, next].map(|templates| templates.etcd_members().len());
     if members[0] != members[1] {
         return Err(format!(
@@ -46,15 +25,10 @@ pub fn check(current: &Templates, next: &Templates) -> Result<(), String> {
     Ok(())
 }
 
-fn release(image: &str) -> Result<Release, String> {
-    let name = image.split('@').next().unwrap_or_default();
-    let release = name.rsplit_once(':').and_then(|(_, tag)| Release::parse(tag));
-    release.ok_or_else(|| format!("the tag of the apiserver's image {image} names no version, as v1.34.3 does"))
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
+    use vc_tenancy::ClusterVersionSpec;
 
     use super::*;
     use crate::fixtures::{object, original_cluster_version};
@@ -97,7 +71,7 @@ mod tests {
             })
         };
         let next = with(json!(["large"]), "new");
-        assert_eq!(keeping_etcds_data(&with(json!(["small"]), "old"), next.clone()), with(json!(["small"]), "new"));
-        assert_eq!(keeping_etcds_data(&with(json!([]), "old"), next), with(json!([]), "old"));
+        assert_eq!(next.clone().keeping_etcds_data_of(&with(json!(["small"]), "old")), with(json!(["small"]), "new"));
+        assert_eq!(next.keeping_etcds_data_of(&with(json!([]), "old")), with(json!([]), "old"));
     }
 }

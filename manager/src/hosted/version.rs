@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Service}
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
+use vc_tenancy::control_plane::VERSION_COPY;
 use vc_tenancy::reasons::UPGRADE_REFUSED;
 use vc_tenancy::{ClusterVersion, ClusterVersionSpec, VirtualCluster, keys, names};
 
@@ -21,9 +22,6 @@ use crate::root::{self, Root};
 use crate::secrets::Secrets;
 use crate::template::{Addresses, Templates};
 use crate::tenant::{Mode, Tenant};
-
-/// The ConfigMap with the copy.
-const COPY: &str = "cluster-version";
 
 struct Version {
     name: String,
@@ -56,7 +54,7 @@ impl Versions {
                 return Ok(Self { current: version, candidate: Ok(None) });
             }
         };
-        if tenant.mode != Mode::Running || (current.name == *wanted && !asks_for_upgrade(vc)) {
+        if tenant.mode != Mode::Running || (current.name == *wanted && !vc.asks_for_upgrade()) {
             return Ok(Self { current, candidate: Ok(None) });
         }
         let candidate = match current.successor(manager, wanted, tenant, root).await {
@@ -97,17 +95,13 @@ impl Versions {
     pub async fn commit(&self, manager: &Manager, vc: &VirtualCluster, root: &Root) -> Result<(), Halt> {
         let Some(candidate) = self.candidate() else { return Ok(()) };
         candidate.save(root).await?;
-        if asks_for_upgrade(vc) {
+        if vc.asks_for_upgrade() {
             let api = Api::<VirtualCluster>::namespaced(manager.client.clone(), &vc.namespace().unwrap_or_default());
             let patch = Patch::Merge(json!({"metadata": {"labels": {keys::READY_FOR_UPGRADE: null}}}));
             api.patch(&vc.name_any(), &PatchParams::default(), &patch).await.during("remove the upgrade label")?;
         }
         Ok(())
     }
-}
-
-fn asks_for_upgrade(vc: &VirtualCluster) -> bool {
-    vc.labels().get(keys::READY_FOR_UPGRADE).is_some_and(|value| value == "true")
 }
 
 async fn published(manager: &Manager, name: &str) -> Result<ClusterVersionSpec, Halt> {
@@ -125,7 +119,7 @@ impl Version {
     }
 
     async fn copy(root: &Root) -> Result<Option<Self>, Halt> {
-        let map = root.api::<ConfigMap>().get_opt(COPY).await.during("read the copy of the ClusterVersion")?;
+        let map = root.api::<ConfigMap>().get_opt(VERSION_COPY).await.during("read the copy of the ClusterVersion")?;
         let data = map.and_then(|map| map.data).unwrap_or_default();
         let spec = data.get("spec").and_then(|spec| serde_json::from_str(spec).ok());
         data.get("name").zip(spec).map(|(name, spec)| Self::new(name, spec)).transpose()
@@ -133,9 +127,9 @@ impl Version {
 
     /// For a running tenant whose copy was deleted. Its ClusterVersion may have been edited since.
     async fn recover(manager: &Manager, vc: &VirtualCluster, root: &Root) -> Result<Self, Halt> {
-        if !asks_for_upgrade(vc) {
+        if !vc.asks_for_upgrade() {
             let message = format!(
-                "the ConfigMap {COPY} is missing from the root namespace; the label {}=true takes the ClusterVersion \
+                "the ConfigMap {VERSION_COPY} is missing from the root namespace; the label {}=true takes the ClusterVersion \
                  as it is now, unchecked",
                 keys::READY_FOR_UPGRADE
             );
@@ -148,13 +142,18 @@ impl Version {
 
     async fn save(&self, root: &Root) -> Result<(), Halt> {
         let data = json!({"name": self.name, "spec": json!(self.spec).to_string()});
-        let map =
-            Patch::Apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": COPY}, "data": data}));
-        root.api::<ConfigMap>().patch(COPY, &root::applying(), &map).await.map(drop).during("copy the ClusterVersion")
+        let map = Patch::Apply(
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": VERSION_COPY}, "data": data}),
+        );
+        root.api::<ConfigMap>()
+            .patch(VERSION_COPY, &root::applying(), &map)
+            .await
+            .map(drop)
+            .during("copy the ClusterVersion")
     }
 
     async fn successor(&self, manager: &Manager, name: &str, tenant: &Tenant, root: &Root) -> Result<Self, Halt> {
-        let next = Self::new(name, upgrade::keeping_etcds_data(&self.spec, published(manager, name).await?))?;
+        let next = Self::new(name, published(manager, name).await?.keeping_etcds_data_of(&self.spec))?;
         upgrade::check(&self.templates, &next.templates).map_err(|why| Halt::refused(UPGRADE_REFUSED, why))?;
         // Addresses and Secrets only fill in flags and annotations, which the super apiserver does not judge.
         let addresses = Addresses { api_server: [0, 0, 0, 0].into(), etcd: None };

@@ -96,7 +96,10 @@ fn a_user_gets_a_short_lived_kubeconfig_with_only_the_rights_given() {
     Tenant::shared("alpha");
     let file = tempfile::NamedTempFile::new().unwrap();
     let user = ["--user=jane", "--group=shop", "--expires=30m", "--cluster-role=view"];
-    vc(&["kubeconfig", "alpha", "-o"]).arg(file.path()).args(user).succeeds();
+    vc(&["kubeconfig", "alpha", "--user=jane", "--cluster-role=system:aggregate-to-view"]).succeeds();
+    let output = vc(&["kubeconfig", "alpha", "-o"]).arg(file.path()).args(user).output().unwrap();
+    let advice = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success(), "{advice}");
     let jane = Cluster::from_kubeconfig(file.path());
     let who =
         jane.kubectl(&["auth", "whoami", "--output=jsonpath={.status.userInfo.username} {.status.userInfo.groups[0]}"]);
@@ -106,6 +109,56 @@ fn a_user_gets_a_short_lived_kubeconfig_with_only_the_rights_given() {
     let template = r#"--output=go-template={{index (index .users 0).user "client-certificate-data" | base64decode}}"#;
     let certificate = jane.kubectl(&["config", "view", "--raw", template]);
     assert!(x509(&certificate, &["-checkend", "600"]).is_ok() && x509(&certificate, &["-checkend", "1801"]).is_err());
+
+    assert_contains(&advice, r#"the User "jane" and the Group "shop""#);
+    let revocation = advice.lines().find_map(|line| line.strip_prefix("  kubectl vc ")).expect("a command");
+    vc(&revocation.split(' ').collect::<Vec<_>>()).succeeds();
+    eventually_eq("both roles to go", true, || {
+        jane.try_kubectl(&["get", "pods"]).is_err_and(|it| it.contains("forbidden"))
+    });
+}
+
+#[test]
+fn two_tenants_are_merged_into_the_users_kubeconfig_and_the_rest_works_as_before() {
+    let (host, file) = (Cluster::super_cluster(), tempfile::NamedTempFile::new().unwrap());
+    let before = format!("# mine\n{}\n", host.kubectl(&["config", "view", "--raw", "--flatten"]));
+    fs::write(&file, &before).unwrap();
+    let mine = Cluster::from_kubeconfig(file.path());
+    let reached = |context: &str| {
+        mine.kubectl(&["get", "namespace/kube-system", "--context", context, "--output=jsonpath={.metadata.uid}"])
+    };
+    for name in ["alpha", "beta"] {
+        let tenant = Tenant::shared(name);
+        mine.kubectl(&["vc", "kubeconfig", name, "--merge"]);
+        assert_eq!(reached(&format!("vc-default-{name}")), identity(&tenant));
+    }
+    assert_eq!(identity(&mine), identity(&host));
+    let after = fs::read_to_string(&file).unwrap();
+    let mut lines = after.lines();
+    assert!(before.lines().all(|line| lines.any(|it| it == line)), "a line has gone");
+
+    // kubectl rewrites the whole file, after which the entries are still known as that tenant's.
+    mine.kubectl(&["config", "set-context", "vc-default-alpha", "--namespace=kube-system"]);
+    mine.kubectl(&["vc", "kubeconfig", "alpha", "--merge"]);
+    assert_contains(&mine.kubectl(&["get", "services", "--context=vc-default-alpha"]), "kube-dns");
+    let taken = mine.command(&["vc", "kubeconfig", "beta", "--merge", "--context-name=vc-default-alpha"]).fails();
+    assert_contains(&taken, "is not this tenant's");
+}
+
+#[test]
+fn two_tenants_files_work_in_one_kubeconfig_variable() {
+    let folder = tempfile::tempdir().unwrap();
+    let [alpha, beta] = ["alpha", "beta"].map(|name| {
+        let (tenant, file) = (Tenant::shared(name), folder.path().join(name));
+        vc(&["kubeconfig", name, "-o"]).arg(&file).succeeds();
+        (file, identity(&tenant))
+    });
+    let reached = |context: &str| {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("{WHOSE} --context {context}")]);
+        command.env("KUBECONFIG", std::env::join_paths([&alpha.0, &beta.0]).unwrap()).succeeds()
+    };
+    assert_eq!(["vc-default-alpha", "vc-default-beta", "default"].map(reached), [&*alpha.1, &*beta.1, &*alpha.1]);
 }
 
 #[test]
@@ -209,6 +262,8 @@ fn mistakes_are_named() {
         (&["create", "-f", "/absent/file"], "can't use /absent/file"),
         (&["exec", "default/alpha", "-n", "other"], "differs from --namespace"),
         (&["list", "--context", "absent"], "absent"),
+        (&["upgrade", "-l", "no=such"], "no tenant in namespace default matches \"no=such\""),
+        (&["upgrade", "alpha", "--dry-run"], "cannot be used with"),
         (&["list", "--kubeconfig", tenants_kubeconfig], "Is it the super cluster"),
     ] {
         assert_contains(&vc(arguments).fails(), words);

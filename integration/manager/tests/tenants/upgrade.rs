@@ -1,5 +1,7 @@
 //! A tenant moves from one minor release to the next.
 
+use std::collections::BTreeSet;
+
 use manager_integration::{Trial, Witness, assert_contains, container};
 use serde_json::{Value, json};
 use vc_harness::{Run, lab};
@@ -63,4 +65,51 @@ fn an_edit_of_the_cluster_version_waits_until_it_is_asked_for() {
     trial.vc("upgrade", &[]).succeeds();
     assert_eq!(root.field("pod/controller-manager-0", ".spec.containers[0].workingDir"), "/tmp");
     assert_eq!(trial.home.field(&trial.object(), ".metadata.labels"), "");
+}
+
+#[test]
+#[ignore = "slow: starts two control planes"]
+fn a_fleet_is_saved_and_upgraded_in_batches_up_to_the_first_failure_and_then_resumed() {
+    let trial = Trial::new("a");
+    let (home, snapshots) = (&trial.home, trial.folder.path());
+    for (name, spec) in [("a", json!({})), ("b", json!({})), ("paused", json!({"paused": true}))] {
+        let mut manifest = trial.manifest(spec);
+        manifest["metadata"] = json!({"name": name, "labels": {"stage": "canary"}});
+        (manifest["spec"]["clusterVersionName"], manifest["spec"]["dns"]) =
+            (json!("default"), json!({"enabled": false}));
+        home.apply(manifest);
+    }
+    trial.create(&["b"]).succeeds();
+    trial.create(&["a"]).succeeds();
+    let upgrade = |version: &str| {
+        let mut command =
+            home.command(&["vc", "upgrade", "-l", "stage=canary", "--batch-size=1", "--cluster-version", version]);
+        command.arg("--snapshot-dir").arg(snapshots);
+        command
+    };
+    let asked = || home.field("virtualclusters", ".items[*].spec.clusterVersionName");
+    let saved = |name: &str| {
+        let files = std::fs::read_dir(snapshots.join(home.name()).join(name)).into_iter().flatten();
+        files.map(|file| file.unwrap().path()).collect::<BTreeSet<_>>()
+    };
+
+    let far = trial.named_cluster_version("far", |spec| set_release(spec, "v1.36.0"));
+    assert_contains(&upgrade(&far).fails(), "2 of 3 tenants would be refused");
+    let next = trial.cluster_version(|spec| container(spec, "apiServer")["args"][0] = "--gone".into());
+    assert_contains(&upgrade(&next).arg("--dry-run").succeeds(), "leave out: it is paused");
+    assert_eq!((asked().as_str(), saved("a").len()), ("default default default", 0));
+
+    assert_contains(&upgrade(&next).fails(), &format!("stopped at {}/a, with 0 of 2 upgraded", home.name()));
+    assert_eq!(asked(), format!("{next} default default"));
+    trial.tenant().kubectl(&["create", "configmap", "since"]);
+
+    trial.cluster_version(|spec| container(spec, "controllerManager")["workingDir"] = "/tmp".into());
+    assert_contains(&upgrade(&next).succeeds(), "2 upgraded, 0 up to date already, 1 left out");
+    assert_eq!(asked(), format!("{next} {next} default"));
+    assert_eq!(trial.root().field("pod/controller-manager-0", ".spec.containers[0].workingDir"), "/tmp");
+    assert_contains(&upgrade(&next).succeeds(), "0 upgraded, 2 up to date already, 1 left out");
+    assert_eq!([saved("a").len(), saved("b").len()], [2, 1]);
+
+    trial.vc("restore", &["-f"]).arg(saved("a").first().unwrap()).succeeds();
+    assert_contains(&trial.tenant().command(&["get", "configmap/since"]).fails(), "not found");
 }
