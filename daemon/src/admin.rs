@@ -1,26 +1,15 @@
 //! The admin port: `/healthz`, `/livez`, `/readyz` and `/metrics`.
 
-use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use anyhow::Context;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use prometheus_client::registry::Registry;
-use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::Semaphore;
 
-/// Probes and scrapes are few, and each takes a moment.
-const MAX_CONNECTIONS: usize = 64;
-const CONNECTION_DEADLINE: Duration = Duration::from_secs(5);
-/// Accepting fails when descriptors run out, and trying again at once would spin.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+use crate::pages::{plain, serve_pages};
+
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// What `/readyz` answers. It starts as not ready.
@@ -43,42 +32,8 @@ pub fn any_address(pod_ip: IpAddr, port: u16) -> SocketAddr {
 }
 
 /// Serves the admin port in the background for as long as the runtime lives, and returns its address.
-///
-/// The port can be shared, so that a pod on the host network can start before its predecessor has gone.
 pub fn serve_admin(address: SocketAddr, registry: Registry, readiness: Readiness) -> anyhow::Result<SocketAddr> {
-    let listener = listen(address).with_context(|| format!("can't listen on {address}"))?;
-    let bound = listener.local_addr()?;
-    tokio::spawn(accept(listener, Arc::new(registry), readiness));
-    Ok(bound)
-}
-
-fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.set_reuseport(true)?;
-    socket.bind(address)?;
-    socket.listen(128)
-}
-
-async fn accept(listener: TcpListener, registry: Arc<Registry>, readiness: Readiness) {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(slot) = slots.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
-        let (registry, readiness) = (registry.clone(), readiness.clone());
-        let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), &registry, &readiness)))
-        });
-        tokio::spawn(async move {
-            let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-            if let Ok(Err(error)) = tokio::time::timeout(CONNECTION_DEADLINE, connection).await {
-                tracing::debug!(%error, "an admin connection failed");
-            }
-            drop(slot);
-        });
-    }
+    serve_pages(address, move |path| answer(path, &registry, &readiness))
 }
 
 fn answer(path: &str, registry: &Registry, readiness: &Readiness) -> Response<String> {
@@ -95,12 +50,6 @@ fn answer(path: &str, registry: &Registry, readiness: &Readiness) -> Response<St
         }
         _ => plain(StatusCode::NOT_FOUND, "not found"),
     }
-}
-
-fn plain(status: StatusCode, text: &str) -> Response<String> {
-    let mut response = Response::new(format!("{text}\n"));
-    *response.status_mut() = status;
-    response
 }
 
 #[cfg(test)]

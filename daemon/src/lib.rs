@@ -7,6 +7,7 @@ pub mod door;
 pub mod leader;
 pub mod lease;
 mod log;
+pub mod pages;
 mod service_range;
 mod shutdown;
 pub mod watch;

@@ -27,11 +27,40 @@ manager:
   allowImport: true
   # How many sleeping tenants may wake at once, each with a core or so. Empty: 4.
   maxWaking:
+  # Whether each tenant's admin kubeconfig lies beside its VirtualCluster, in the Secret NAME-kubeconfig. Empty: true.
+  kubeconfigSecrets:
+  # Argo CD's namespace, where tenants with spec.argoCD get a cluster Secret.
+  argoCDNamespace: ""
   resources:
     requests: {cpu: 20m, memory: 32Mi}
     limits: {memory: 512Mi}
   nodeSelector: {}
   tolerations: []
+
+# The OIDC providers of every tenant, in the form of spec.oidc. Allow their addresses in
+# syncer.policy.network.issuerRanges. See docs/identity.md.
+oidc: []
+
+serviceAccountIssuer:
+  # Such as https://oidc.example.com. Tenants then issue tokens as URL/NAMESPACE/NAME, and the Service vc-issuers serves
+  # their keys, in plain HTTP, for an Ingress of yours. Empty: each has a name that only its own pods can reach.
+  url: ""
+
+# Where the snapshots of spec.backup go. See docs/backups.md.
+backup:
+  # Such as s3://bucket/prefix.
+  url: ""
+  # Empty: Amazon's.
+  endpoint: ""
+  region: ""
+  # The CA of the endpoint, in PEM, if it is no public one.
+  certificateAuthority: ""
+  # A Secret in the release's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  credentialsSecret: ""
+  # The age public keys that snapshots are encrypted to.
+  recipients: []
+  # For each StorageClass whose volumes are to be snapshotted too, the VolumeSnapshotClass.
+  volumeSnapshotClasses: {}
 
 # One address for the apiservers of all tenants whose spec.exposure.type is Gateway.
 gateway:
@@ -94,6 +123,10 @@ clusterVersion:
       limits: {memory: 3Gi}
     # ClusterIP, NodePort or LoadBalancer.
     serviceType: ClusterIP
+    # It goes to the apiserver's standard output.
+    audit:
+      # The rules of an audit Policy. Empty: the chart's audit-rules.yaml. One rule {level: None} turns it off.
+      rules: []
   controllerManager:
     image: registry.k8s.io/kube-controller-manager:v1.34.3
     extraArgs: []
@@ -229,8 +262,10 @@ syncer:
       # The nodes' DNS resolvers. Pods may reach their port 53. Empty: those with dnsPolicy Default, such as a tenant's
       # CoreDNS, may reach port 53 in all of clusterRanges but on nodes, pods and Services.
       resolvers: []
-      # What a tenant's apiserver may reach beyond its own tenant, such as an OIDC issuer.
+      # What a tenant's apiserver may reach beyond its own tenant, such as a webhook outside.
       controlPlaneRanges: []
+      # Where it may reach its OIDC providers, on their ports alone. 0.0.0.0/0 is all that is outside.
+      issuerRanges: []
       # Namespaces whose pods may reach tenant pods, such as that of an ingress controller.
       ingressNamespaces: []
 

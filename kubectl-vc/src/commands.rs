@@ -12,8 +12,11 @@ mod list;
 mod pause;
 mod prune;
 mod restore;
+mod rotate;
 mod sleep;
 mod snapshot;
+mod snapshots;
+mod top;
 mod upgrade;
 mod why;
 
@@ -34,7 +37,9 @@ pub enum Command {
     List(list::Options),
     /// Show a tenant's state, conditions, usage and control plane
     Describe(describe::Options),
-    /// Print or save a kubeconfig: the admin's, or a short-lived one for a named user
+    /// Show what tenants request and use, control planes included
+    Top(top::Options),
+    /// Print or save a kubeconfig: the admin's, a short-lived one for a named user, or one for single sign-on
     Kubeconfig(kubeconfig::Options),
     /// Run a shell, or one command, with KUBECONFIG set to a tenant
     Exec(exec::Options),
@@ -42,6 +47,8 @@ pub enum Command {
     Connect(connect::Options),
     /// Move a tenant, or many in batches, to another ClusterVersion or to the present state of its own
     Upgrade(upgrade::Options),
+    /// Replace a tenant's CA and its key for tokens, without an outage
+    Rotate(rotate::Options),
     /// Stop a tenant's control plane; its pods keep running
     Pause(pause::Options),
     /// Start a paused control plane again
@@ -50,8 +57,10 @@ pub enum Command {
     Sleep(sleep::Options),
     /// Wake a tenant that sleeps, and wait until it is ready
     Wake(sleep::Options),
-    /// Save a tenant's objects and keys to a file
+    /// Save a tenant's objects and keys to a file or to S3
     Snapshot(snapshot::Options),
+    /// List a tenant's snapshots in the chart's storage
+    Snapshots(snapshots::Options),
     /// Replace a tenant's objects and keys with a snapshot's
     Restore(restore::Options),
     /// List or delete the volume claims and namespaces that a restore has orphaned
@@ -80,6 +89,9 @@ impl Command {
             Self::Sleep(options) => sleep::sleep(cluster, options).await,
             Self::Wake(options) => sleep::wake(cluster, options).await,
             Self::Snapshot(options) => snapshot::run(cluster, options).await,
+            Self::Snapshots(options) => snapshots::run(cluster, options).await,
+            Self::Rotate(options) => rotate::run(cluster, options).await,
+            Self::Top(options) => top::run(cluster, options).await,
             Self::Restore(options) => restore::run(cluster, options).await,
             Self::Prune(options) => prune::run(cluster, options).await,
             Self::Why(options) => why::run(cluster, options).await,

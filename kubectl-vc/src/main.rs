@@ -5,14 +5,18 @@ mod api;
 mod commands;
 mod completion;
 mod granted;
+mod manager_access;
 mod manifest;
 mod merge;
+mod oidc;
 mod output;
 mod private_file;
+mod recovery;
 mod settings;
 mod shell;
 mod sleep;
 mod snapshot;
+mod storage;
 mod super_cluster;
 mod tunnel;
 mod user;
@@ -38,7 +42,7 @@ struct Options {
 #[derive(Subcommand)]
 enum Action {
     #[command(flatten)]
-    OnCluster(Command),
+    OnCluster(Box<Command>),
     /// Print a shell's completion script for kubectl-vc
     Completion { shell: clap_complete::Shell },
 }

@@ -7,6 +7,7 @@ use std::io::Read;
 use anyhow::{Context, bail, ensure};
 use kube::Resource;
 use serde_json::Value;
+use vc_tenancy::manifest::{drop_what_servers_set, items};
 use vc_tenancy::{ClusterVersion, VirtualCluster};
 
 /// The apiserver's limit for a request.
@@ -52,31 +53,16 @@ impl Manifest {
     }
 }
 
-/// `kubectl get -o yaml` wraps objects in a List.
-fn items(mut document: Value) -> Vec<Value> {
-    let is_list = document["kind"] == "List";
-    match document.get_mut("items") {
-        Some(Value::Array(items)) if is_list => std::mem::take(items),
-        _ => vec![document],
-    }
-}
-
 impl Object {
     fn new(mut json: Value) -> anyhow::Result<Self> {
-        let metadata = json.get_mut("metadata").and_then(Value::as_object_mut).context("metadata is missing")?;
-        // An exported object has these, which a server sets.
-        for field in ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"] {
-            metadata.remove(field);
-        }
+        drop_what_servers_set(&mut json);
+        let metadata = json["metadata"].as_object().context("metadata is missing")?;
         let text = |field| match metadata.get(field) {
             None | Some(Value::Null) => Ok(None),
             Some(Value::String(text)) => Ok(Some(text.clone()).filter(|text| !text.is_empty())),
             Some(other) => bail!("metadata.{field} is {other}, not a string; put it in quotes"),
         };
         let (name, namespace) = (text("name")?.context("metadata.name is missing")?, text("namespace")?);
-        if let Some(fields) = json.as_object_mut() {
-            fields.remove("status");
-        }
         Ok(Self { name, namespace, json })
     }
 }

@@ -23,6 +23,13 @@ pub fn yaml(value: &impl Serialize) -> anyhow::Result<String> {
     Ok(serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false })?)
 }
 
+/// In the largest binary unit of which there are at least ten.
+pub fn bytes(amount: f64) -> String {
+    let units = [("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)].map(|(unit, power)| (unit, amount / 2f64.powi(power)));
+    let (unit, count) = units.into_iter().find(|(_, count)| *count >= 10.0).unwrap_or(("", amount));
+    format!("{count:.0}{unit}")
+}
+
 /// Columns as kubectl aligns them.
 pub fn columns(rows: impl IntoIterator<Item = impl IntoIterator<Item = impl ToString>>) -> String {
     let mut table = Table::new();

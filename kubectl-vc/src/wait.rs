@@ -111,15 +111,20 @@ impl WaitOptions {
     /// Sets a flag of the spec, and waits for the `Ready` condition to have `reason`. A refusal clears the flag.
     pub async fn until_stopped(&self, target: &Target, flag: &str, reason: &str) -> anyhow::Result<()> {
         target.patch(json!({"spec": {flag: true}})).await?;
-        let state = |vc: &VirtualCluster| match State::of(vc) {
-            state if state.reason() == reason => State::Ready,
-            state => state.unless_ready("the control plane is still running"),
-        };
-        let outcome = self.until(target, state).await;
+        let outcome = self.until_reason(target, reason).await;
         if outcome.as_ref().is_err_and(|error| error.is::<Refusal>()) {
             target.patch(json!({"spec": {flag: null}})).await?;
         }
         outcome.map(drop)
+    }
+
+    /// Waits for the `Ready` condition to be false with this reason.
+    pub async fn until_reason(&self, target: &Target, reason: &str) -> anyhow::Result<VirtualCluster> {
+        let state = |vc: &VirtualCluster| match State::of(vc) {
+            state if state.reason() == reason => State::Ready,
+            state => state.unless_ready("the control plane is still running"),
+        };
+        self.until(target, state).await
     }
 
     pub async fn until(

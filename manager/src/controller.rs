@@ -25,7 +25,7 @@ use crate::status::{self, Findings};
 use crate::syncer_presence::{self, Presence};
 use crate::syncer_report::SyncerReport;
 use crate::tenant::Tenant;
-use crate::{deletion, hosted, import, namespaces};
+use crate::{backup, deletion, etcd_upkeep, hosted, import, namespaces};
 
 const FINALIZER: &str = "tenancy.x-k8s.io/control-plane";
 /// Passes at once. They mostly wait, so tenants whose apiservers hang don't hold up the rest.
@@ -36,7 +36,7 @@ const RETRY: Backoff = Backoff::new(UNDER_WAY, Duration::from_secs(15));
 pub async fn run(manager: Arc<Manager>) {
     let client = &manager.client;
     let controller = Controller::new(Api::<VirtualCluster>::all(client.clone()), watcher::Config::default());
-    let [tenants, reported_on, called, counted] = [(); 4].map(|()| controller.store());
+    let [tenants, reported_on, called, counted, backed_up, tended] = [(); 6].map(|()| controller.store());
     let users_of = move |version: PartialObjectMeta<ClusterVersion>| {
         let users = tenants.state_filter(|vc| vc.spec.cluster_version_name == version.name_any() && !is_settled(vc));
         users.into_iter().map(|vc| ObjectRef::from_obj(&*vc))
@@ -82,6 +82,8 @@ pub async fn run(manager: Arc<Manager>) {
         () = passes.for_each(log_watch_failure) => {}
         () = count => {}
         () = follow_syncer => {}
+        () = backup::run(&manager, backed_up) => {}
+        () = etcd_upkeep::run(&manager, tended) => {}
     }
 }
 

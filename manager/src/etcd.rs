@@ -36,8 +36,8 @@ pub async fn check_space(client: Client) -> Result<(), Cause> {
     match timeout(WRITE_PATIENCE, namespaces.create(&PostParams::default(), &existing)).await {
         Ok(Err(kube::Error::Api(status))) if status.message.contains("database space exceeded") => Err(Cause::new(
             ETCD_FULL,
-            "etcd is full and takes no writes; compact and defragment it, then disarm its alarm, as \"A full etcd\" in \
-             docs/troubleshooting.md shows",
+            "etcd is full and takes no writes; its history is dropped within a minute, and if that is not enough, delete \
+             objects, as \"A full etcd\" in docs/troubleshooting.md says",
         )),
         _ => Ok(()),
     }

@@ -51,6 +51,10 @@ pub fn policy() -> Policy {
         load_balancer_ports: vec![6443],
         gateway_domain: Some("k8s.example".into()),
         allows_import: true,
+        oidc: Vec::new(),
+        backup: None,
+        kubeconfig_secrets: true,
+        argo_cd_namespace: None,
     }
 }
 
@@ -98,6 +102,13 @@ pub fn templates_mounting(secrets: &[&str]) -> Templates {
     spec["etcd"]["statefulset"] = statefulset("etcd", &[], &[]);
     spec["apiServer"]["statefulset"] = statefulset("apiserver", &[], secrets);
     spec["controllerManager"] = Value::Null;
+    Templates::parse(&object(spec)).unwrap()
+}
+
+/// Templates whose apiserver has these arguments.
+pub fn templates_with(arguments: &[&str]) -> Templates {
+    let mut spec = original_cluster_version();
+    spec["apiServer"]["statefulset"] = statefulset("apiserver", arguments, &[]);
     Templates::parse(&object(spec)).unwrap()
 }
 

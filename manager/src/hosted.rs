@@ -2,7 +2,9 @@
 //!
 //! A pass reads all it needs afresh and keeps nothing, so the manager can be killed between any two calls.
 
+mod credentials;
 mod pull_secrets;
+mod requests;
 mod rollout;
 mod services;
 mod slumber;
@@ -12,9 +14,8 @@ mod workloads;
 
 use std::sync::atomic::Ordering;
 
-use k8s_openapi::api::core::v1::Secret;
-use time::OffsetDateTime;
-use vc_tenancy::reasons::UPGRADE_FAILED;
+use k8s_openapi::jiff::Timestamp;
+use vc_tenancy::reasons::{READY_FOR_RECOVERY, UPGRADE_FAILED};
 use vc_tenancy::{Phase, SleepStage, VirtualCluster};
 
 use self::version::Versions;
@@ -24,13 +25,11 @@ use crate::component::Component;
 use crate::halt::{Cause, Halt};
 use crate::manager::Manager;
 use crate::root::Root;
-use crate::secrets::Secrets;
 use crate::sleep::Sleep;
 use crate::status::{Findings, UPGRADING};
 use crate::syncer_report::SyncerReport;
-use crate::template::{Addresses, Templates};
 use crate::tenant::{Mode, Tenant};
-use crate::{diagnosis, gateway, pki};
+use crate::{backup, bootstrap, diagnosis, gateway, gitops, pki, rotation};
 
 pub async fn provision(
     manager: &Manager,
@@ -41,6 +40,10 @@ pub async fn provision(
 ) -> Result<(), Halt> {
     let mut sleep = Sleep::read(vc, &tenant, root, &manager.turns).await?;
     tenant.mode = sleep.as_ref().and_then(Sleep::mode).unwrap_or(tenant.mode);
+    findings.backup = backup::status(vc, Timestamp::now());
+    if tenant.mode == Mode::Asleep && findings.backup.as_ref().is_some_and(|backup| backup.started_at.is_some()) {
+        tenant.mode = Mode::BackingUp;
+    }
     let outcome = match &sleep {
         // It asks often, and so does nothing else.
         Some(sleep) if sleep.status.stage == SleepStage::Called => {
@@ -81,7 +84,7 @@ async fn run(
     findings.mode = Some(mode);
 
     let addresses = services::ensure(root, tenant, templates, findings).await?;
-    let secrets = ensure_secrets(manager, root, tenant, templates, addresses).await?;
+    let secrets = credentials::ensure((manager, vc, tenant, root), templates, addresses, findings).await?;
     let kubeconfig = pki::admin_kubeconfig(&secrets).unwrap_or_default();
     findings.pin = pki::kubelet_client_pin(&secrets);
     gateway::assign_names(manager, vc, tenant, findings).await?;
@@ -95,12 +98,27 @@ async fn run(
     }
     findings.api_server_is_current = is_applied && workloads.is(Component::ApiServer, diagnosis::is_rolled_out);
     findings.components = workloads.health(templates, mode);
+    findings.control_plane_usage = Some(workloads.requests(templates));
+    if vc.has_run() {
+        findings.published = gitops::publish(manager, vc, root, kubeconfig).await;
+    }
+    match vc.spec.rotation.as_ref().map_or(Ok(()), |_| credentials::check_rotation(templates)) {
+        Ok(()) => {
+            let is_settled = is_applied && mode == Mode::Running && workloads.progress().is_ok();
+            findings.rotation = rotation::next(vc, is_settled, Timestamp::now());
+        }
+        Err(refusal) => drop(findings.refusal.get_or_insert(refusal)),
+    }
     if wants_scheduler && !templates.has(Component::Scheduler) {
         let message = "the policy has ownScheduler, and the tenant's ClusterVersion has no scheduler; `kubectl vc \
                        upgrade` moves it to one that has";
         findings.components.insert(Component::Scheduler, Err(Cause::new("NoScheduler", message)));
     }
-    if mode != Mode::Running {
+    if mode == Mode::Recovering {
+        findings.components.retain(|component, _| mode.runs(*component));
+        let message = "the controllers are off for a restore; if none is running, repeat `kubectl vc restore`";
+        findings.withheld = Some(workloads.has_stopped(mode).err().unwrap_or(Cause::new(READY_FOR_RECOVERY, message)));
+    } else if mode != Mode::Running {
         findings.stopped = Some(match sleep.filter(|sleep| sleep.mode().is_some()) {
             Some(sleep) => slumber::advance((manager, vc, tenant, root), sleep, &workloads, kubeconfig).await?,
             None => workloads.stopping(mode),
@@ -121,9 +139,13 @@ async fn run(
         findings.attachment = Some(Err(Cause::new("Waiting", "waiting for apiserver")));
         return Ok(());
     }
-    let has_controllers = templates.has(Component::ControllerManager);
+    let has_controllers = templates.has(Component::ControllerManager) && mode == Mode::Running;
     let expected = Expected::new(vc, Some(addresses.api_server), has_controllers);
     attachment::examine(manager, vc, kubeconfig, &expected, report, findings).await;
+    if mode == Mode::Recovering {
+        return Ok(());
+    }
+    bootstrap::apply(manager, vc, kubeconfig, findings).await;
     if let Some(sleep) = sleep {
         sleep.consider(vc, kubeconfig, |urge| slumber::unfit(templates, findings.has_own_entrance, urge)).await;
     }
@@ -148,26 +170,4 @@ fn upgrade_state(
         Err(Some(cause)) => Cause::new("RestartFailed", cause.message),
         _ => Cause::new("Restarting", "a pod of the control plane is being replaced"),
     })
-}
-
-async fn ensure_secrets(
-    manager: &Manager,
-    root: &Root,
-    tenant: &Tenant,
-    templates: &Templates,
-    addresses: Addresses,
-) -> Result<Secrets, Halt> {
-    let recipes = pki::recipes(tenant, templates, addresses, &manager.vn_agent_authority.certificate);
-    let mut secrets = root.list::<Secret>().await?;
-    pull_secrets::ensure(manager, root, templates, &secrets).await?;
-    secrets.retain(|name, _| recipes.iter().any(|(known, _)| known == name));
-    if tenant.has_run {
-        pki::require_signing_keys(&secrets)?;
-    }
-    for name in pki::refresh(&recipes, &mut secrets, OffsetDateTime::now_utc())? {
-        if let Some(secret) = secrets.get(name) {
-            root.store(secret).await?;
-        }
-    }
-    Ok(secrets)
 }

@@ -18,7 +18,7 @@ use crate::secrets::{TRUST, VN_AGENT_CA, secret, text};
 use crate::status::Findings;
 use crate::syncer_report::SyncerReport;
 use crate::tenant::Tenant;
-use crate::{pki, tenant_api};
+use crate::{bootstrap, pki, tenant_api};
 
 pub async fn attach(
     manager: &Manager,
@@ -54,6 +54,7 @@ pub async fn attach(
     }
     (findings.pin, findings.api_server_is_current) = (Some(credentials.pin), true);
     attachment::examine(manager, vc, &credentials.kubeconfig, &expected, report, findings).await;
+    bootstrap::apply(manager, vc, &credentials.kubeconfig, findings).await;
     Ok(())
 }
 

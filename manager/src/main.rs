@@ -1,25 +1,36 @@
 //! `vc-manager` runs the control plane of each tenant, and signs vn-agent's serving certificates.
 
 mod attachment;
+mod backup;
+mod bootstrap;
 mod component;
 mod controller;
+mod cron;
 mod deletion;
 mod diagnosis;
 mod etcd;
+mod etcd_member;
+mod etcd_upkeep;
 #[cfg(test)]
 mod fixtures;
 mod gateway;
+mod gitops;
 mod grants_role;
 mod halt;
 mod hosted;
 mod import;
+mod issuer_pages;
 mod manager;
 mod metrics;
 mod namespaces;
+mod oidc;
 mod pace;
 mod pki;
 mod root;
+mod rotation;
 mod secrets;
+mod service_range;
+mod settings;
 mod signer;
 mod sleep;
 mod status;
@@ -28,9 +39,11 @@ mod syncer_report;
 mod template;
 mod tenant;
 mod tenant_api;
+mod tenant_metrics;
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
@@ -43,10 +56,13 @@ use vc_daemon::{LogOptions, Readiness};
 
 use crate::manager::{Manager, NAME};
 use crate::metrics::Metrics;
+use crate::service_range::ServiceRange;
+use crate::settings::Settings;
 use crate::sleep::Turns;
-use crate::tenant::{Policy, ServiceRange};
+use crate::tenant::Policy;
 
 const ADMIN_PORT: u16 = 8080;
+const ISSUER_PORT: u16 = 8081;
 
 /// Runs the control plane of each VirtualCluster, and signs vn-agent's serving certificates
 #[derive(Parser)]
@@ -80,6 +96,18 @@ struct Options {
     /// Whether a VirtualCluster may import a control plane, which makes the daemons connect to an address of its choice
     #[arg(long, action = clap::ArgAction::Set, default_value_t = true)]
     allow_import: bool,
+    /// A JSON file with the chart's values `oidc` and `backup`
+    #[arg(long, value_name = "FILE")]
+    settings: Option<PathBuf>,
+    /// Serves, on port 8081, the discovery documents and keys of the token issuers under this URL
+    #[arg(long, value_name = "URL")]
+    issuer_url: Option<http::Uri>,
+    /// Whether each hosted tenant gets the Secret NAME-kubeconfig beside its VirtualCluster
+    #[arg(long)]
+    kubeconfig_secrets: bool,
+    /// Where Argo CD finds the Secrets of the tenants that have spec.argoCD
+    #[arg(long, value_name = "NAMESPACE")]
+    argo_cd_namespace: Option<String>,
     /// Where health checks and metrics are served [default: port 8080 of every address]
     #[arg(long)]
     admin_address: Option<SocketAddr>,
@@ -101,6 +129,7 @@ async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
     options.log.init()?;
     let shutdown = vc_daemon::shutdown_signal()?;
+    let settings = options.settings.as_deref().map(Settings::read).transpose()?.unwrap_or_default();
     let (mut registry, readiness) = (Registry::with_prefix("vc_manager"), Readiness::default());
     let metrics = Metrics::register(&mut registry);
     let admin_address = options.admin_address.unwrap_or(vc_daemon::any_address(options.pod_ip, ADMIN_PORT));
@@ -113,6 +142,9 @@ async fn main() -> anyhow::Result<()> {
             Some(range) => range,
             None => discover_service_range(&client, &options.namespace).await?,
         };
+        if let Some(url) = &options.issuer_url {
+            issuer_pages::serve(&client, url, vc_daemon::any_address(options.pod_ip, ISSUER_PORT)).await?;
+        }
         let manager = Arc::new(Manager {
             policy: Policy {
                 service_range,
@@ -120,6 +152,10 @@ async fn main() -> anyhow::Result<()> {
                 load_balancer_ports: options.load_balancer_ports,
                 gateway_domain: options.gateway_domain,
                 allows_import: options.allow_import,
+                oidc: settings.oidc,
+                backup: settings.backup,
+                kubeconfig_secrets: options.kubeconfig_secrets,
+                argo_cd_namespace: options.argo_cd_namespace,
             },
             pull_secrets: options.image_pull_secrets,
             claims: tokio::sync::Mutex::default(),

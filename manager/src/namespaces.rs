@@ -17,8 +17,8 @@ const PAGE_SIZE: u32 = 500;
 
 pub async fn claim(manager: &Manager, tenant: &Tenant) -> Result<Root, Halt> {
     let namespaces = Api::<Namespace>::all(manager.client.clone());
-    match namespaces.get_opt(&tenant.key).await.during("read the root namespace")? {
-        Some(namespace) => check(&namespace, tenant)?,
+    let namespace = match namespaces.get_opt(&tenant.key).await.during("read the root namespace")? {
+        Some(namespace) => check(&namespace, tenant).map(|()| namespace)?,
         None => {
             let metadata = ObjectMeta {
                 name: Some(tenant.key.clone()),
@@ -26,11 +26,11 @@ pub async fn claim(manager: &Manager, tenant: &Tenant) -> Result<Root, Halt> {
                 ..ObjectMeta::default()
             };
             let namespace = Namespace { metadata, ..Namespace::default() };
-            namespaces.create(&PostParams::default(), &namespace).await.during("create the root namespace")?;
+            namespaces.create(&PostParams::default(), &namespace).await.during("create the root namespace")?
         }
-    }
+    };
 
-    let root = Root::new(manager.client.clone(), tenant.key.clone());
+    let root = Root::new(manager.client.clone(), &namespace);
     let bindings = root.api::<RoleBinding>();
     if bindings.get_opt(NAME).await.during("read the manager's RoleBinding")?.is_none() {
         let binding = binding(&manager.namespace);
@@ -45,11 +45,11 @@ pub async fn claim(manager: &Manager, tenant: &Tenant) -> Result<Root, Halt> {
 pub async fn find_root(manager: &Manager, vc: &VirtualCluster) -> Result<Option<Root>, Halt> {
     let Some(key) = vc.cluster_key() else { return Ok(None) };
     let namespace = Api::<Namespace>::all(manager.client.clone()).get_opt(key).await;
-    let is_usable = namespace.during("read the root namespace")?.is_some_and(|namespace| {
+    let usable = namespace.during("read the root namespace")?.filter(|namespace| {
         namespace.metadata.deletion_timestamp.is_none()
             && namespace.annotations().get(keys::VC_UID) == vc.metadata.uid.as_ref()
     });
-    Ok(is_usable.then(|| Root::new(manager.client.clone(), key.into())))
+    Ok(usable.map(|namespace| Root::new(manager.client.clone(), &namespace)))
 }
 
 fn check(namespace: &Namespace, tenant: &Tenant) -> Result<(), Halt> {

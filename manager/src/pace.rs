@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use vc_tenancy::{Phase, READY, SleepStage, UP_TO_DATE, VirtualCluster, reasons};
+use vc_tenancy::{BOOTSTRAPPED, Phase, READY, SleepStage, UP_TO_DATE, VirtualCluster, reasons};
 
 /// Certificates and deleted Secrets or Services are noticed by this alone.
 const SETTLED: Duration = Duration::from_secs(60);
@@ -30,7 +30,8 @@ pub fn count_starting(tenants: &[Arc<VirtualCluster>], now: Timestamp) -> u32 {
 /// more tenants are `starting`, since each look is a dozen requests to the super cluster.
 pub fn next_pass(vc: &VirtualCluster, starting: u32, now: Timestamp) -> Duration {
     let conditions = vc.status.iter().flat_map(|status| &status.conditions);
-    let unmet = conditions.filter(|it| [READY, UP_TO_DATE].contains(&it.type_.as_str()) && it.status != "True");
+    let unmet =
+        conditions.filter(|it| [READY, UP_TO_DATE, BOOTSTRAPPED].contains(&it.type_.as_str()) && it.status != "True");
     let lacks_syncer = vc.condition(READY).is_some_and(|ready| ready.reason == reasons::NO_SYNCER);
     match unmet.map(|condition| now.duration_since(condition.last_transition_time.0)).min() {
         None => SETTLED,

@@ -1,6 +1,8 @@
 //! Decides which of a tenant's Secrets to write, and makes their content.
 
 mod authority;
+pub mod issuers;
+pub mod rotation;
 mod table;
 
 use base64::Engine;
@@ -15,6 +17,7 @@ use vc_tenancy::{ADMIN_KUBECONFIG, Pin, names};
 
 use self::authority::new_key;
 pub use self::authority::{Authority, Subject, Usage};
+use self::rotation::CHAIN;
 use self::table::Recipe;
 pub use self::table::recipes;
 use crate::halt::Halt;
@@ -26,7 +29,7 @@ const RECIPE_HASH: &str = "tenancy.x-k8s.io/recipe-hash";
 const RENEW_AFTER: &str = "tenancy.x-k8s.io/renew-after";
 
 /// Brings `secrets` up to date, and returns the names of those that changed, issuers first.
-/// A CA or a ServiceAccount key that exists is never replaced.
+/// A CA or a ServiceAccount key that exists is left as it is.
 pub fn refresh(
     recipes: &[(&'static str, Recipe)],
     secrets: &mut Secrets,
@@ -34,7 +37,9 @@ pub fn refresh(
 ) -> Result<Vec<&'static str>, Halt> {
     let mut changed = Vec::new();
     for (name, recipe) in recipes {
-        let issuer = recipe.leaf().and_then(|leaf| text(secrets.get(leaf.issuer)?, CERTIFICATE));
+        let issuer = recipe.leaf().and_then(|leaf| secrets.get(leaf.issuer)).map(|issuer| {
+            [CERTIFICATE, TRUST, CHAIN].into_iter().filter_map(|file| text(issuer, file)).collect::<String>()
+        });
         let hash = names::short_hash(&json!([recipe, issuer]).to_string(), 16);
         let old = secrets.get(*name);
         if old.is_some_and(|old| recipe.is_permanent() || is_current(old, &hash, now)) {
@@ -62,9 +67,10 @@ fn is_current(secret: &Secret, hash: &str, now: OffsetDateTime) -> bool {
 fn make(name: &str, recipe: &Recipe, secrets: &Secrets, now: OffsetDateTime) -> Result<Secret, Halt> {
     let issue = |leaf: &table::Leaf| {
         let issuer = secrets.get(leaf.issuer).ok_or_else(|| Halt::Failed(format!("no Secret {}", leaf.issuer)))?;
-        let (issuer, key) = (Authority::from_secret(issuer)?, new_key()?);
-        let certificate = issuer.sign(&leaf.subject, &key, now, Duration::days(leaf.days))?;
-        Ok::<_, Halt>((certificate, key.serialize_pem(), issuer.certificate))
+        let (authority, key) = (Authority::from_secret(issuer)?, new_key()?);
+        let mut certificate = authority.sign(&leaf.subject, &key, now, Duration::days(leaf.days))?;
+        certificate.extend(text(issuer, CHAIN).filter(|_| leaf.subject.usage == Usage::Server));
+        Ok::<_, Halt>((certificate, key.serialize_pem(), text(issuer, TRUST).map_or(authority.certificate, Into::into)))
     };
     Ok(match recipe {
         Recipe::Authority(common_name) => Authority::generate(name, common_name, now)?,
@@ -73,6 +79,7 @@ fn make(name: &str, recipe: &Recipe, secrets: &Secrets, now: OffsetDateTime) -> 
             secret(name, [(CERTIFICATE, key.public_key_pem()), (KEY, key.serialize_pem())])
         }
         Recipe::Trust(certificate) => secret(name, [(TRUST, certificate.clone())]),
+        Recipe::File(content) => secret(name, [(name, content.clone())]),
         Recipe::Certificate(leaf) => {
             let (certificate, key, trust) = issue(leaf)?;
             secret(name, [(CERTIFICATE, certificate), (KEY, key), (TRUST, trust)])

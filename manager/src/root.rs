@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -20,11 +21,13 @@ impl<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Deb
 pub struct Root {
     client: Client,
     name: String,
+    /// For what is to go with it from other namespaces.
+    pub owner_reference: Option<OwnerReference>,
 }
 
 impl Root {
-    pub fn new(client: Client, name: String) -> Self {
-        Self { client, name }
+    pub fn new(client: Client, namespace: &Namespace) -> Self {
+        Self { client, name: namespace.name_any(), owner_reference: namespace.owner_ref(&()) }
     }
 
     pub fn api<K: Kind>(&self) -> Api<K> {

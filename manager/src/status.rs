@@ -6,10 +6,11 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use vc_tenancy::reasons::UPGRADE_FAILED;
+use vc_tenancy::reasons::{PAUSED, SLEEPING, UPGRADE_FAILED, UPGRADE_REFUSED};
 use vc_tenancy::{
-    ACCEPTED, API_SERVER_READY, Amounts, ApiServerAddress, CONTROLLER_MANAGER_READY, ETCD_READY, GatewayStatus, Phase,
-    Pin, READY, SCHEDULER_READY, SYNCER_ATTACHED, SleepStage, SleepStatus, UP_TO_DATE, VirtualCluster,
+    ACCEPTED, API_SERVER_READY, Amounts, ApiServerAddress, BOOTSTRAPPED, BackupStatus, BootstrapStatus,
+    CONTROLLER_MANAGER_READY, ETCD_READY, GatewayStatus, OidcIssuer, Phase, Pin, READY, RotationStatus,
+    SCHEDULER_READY, SYNCER_ATTACHED, SleepStage, SleepStatus, TokenIssuer, UP_TO_DATE, VirtualCluster,
     VirtualClusterStatus, keys,
 };
 
@@ -18,6 +19,10 @@ use crate::halt::{Cause, Halt};
 use crate::tenant::Mode;
 
 pub const UPGRADING: &str = "Upgrading";
+/// Flux's conventions: each is there only while it is true.
+const RECONCILING: &str = "Reconciling";
+const STALLED: &str = "Stalled";
+const KUBECONFIG_PUBLISHED: &str = "KubeconfigPublished";
 const DNS_READY: &str = "DNSReady";
 /// The reason of `DNSReady` until that has been true once.
 const WAITING_FOR_DNS: &str = "WaitingForDNS";
@@ -36,7 +41,8 @@ pub struct Findings {
     pub refusal: Option<Cause>,
     /// How far the control plane has stopped, if it is to.
     pub stopped: Option<Cause>,
-    pub unexposed: Option<Cause>,
+    /// Why a tenant whose control plane works is not ready all the same.
+    pub withheld: Option<Cause>,
     pub upgrade: Option<Result<(), Cause>>,
     pub dns: Option<Result<(), String>>,
     pub pin: Option<Pin>,
@@ -54,6 +60,36 @@ pub struct Findings {
     pub sleep: Option<SleepStatus>,
     /// When its sleep needs another pass.
     pub next_pass: Option<Duration>,
+    pub control_plane_usage: Option<Amounts>,
+    pub oidc: Option<Vec<OidcIssuer>>,
+    pub issuer: Option<TokenIssuer>,
+    pub rotation: Option<RotationStatus>,
+    pub backup: Option<BackupStatus>,
+    pub bootstrap: Option<(BootstrapStatus, Result<(), Cause>)>,
+    /// How the Secrets for GitOps tools fare, if any are wanted.
+    pub published: Option<Result<(), Cause>>,
+}
+
+impl Findings {
+    fn carry_into(&self, status: &mut VirtualClusterStatus) {
+        fn update<T: Clone>(field: &mut Option<T>, found: Option<&T>) {
+            *field = found.cloned().or(field.take());
+        }
+        update(&mut status.cluster_version_name, self.cluster_version.as_ref());
+        update(&mut status.kubernetes_version, self.kubernetes_version.as_ref());
+        update(&mut status.cluster_namespace, self.root_namespace.as_ref());
+        update(&mut status.api_server, self.api_server.as_ref());
+        update(&mut status.usage, self.usage.as_ref());
+        update(&mut status.control_plane_usage, self.control_plane_usage.as_ref());
+        update(&mut status.sleep, self.sleep.as_ref());
+        update(&mut status.issuer, self.issuer.as_ref());
+        update(&mut status.rotation, self.rotation.as_ref());
+        update(&mut status.backup, self.backup.as_ref());
+        update(&mut status.bootstrap, self.bootstrap.as_ref().map(|(progress, _)| progress));
+        status.kube_system_uid = status.kube_system_uid.take().or(self.kube_system_uid.clone());
+        status.gateway = self.gateway.clone().unwrap_or(status.gateway.take());
+        status.oidc = self.oidc.clone().unwrap_or(std::mem::take(&mut status.oidc));
+    }
 }
 
 pub fn after_pass(vc: &VirtualCluster, findings: Findings, halt: Option<Halt>, now: Timestamp) -> VirtualClusterStatus {
@@ -65,14 +101,7 @@ pub fn after_pass(vc: &VirtualCluster, findings: Findings, halt: Option<Halt>, n
         status.kube_system_uid = None;
     }
     status.observed_request = vc.annotations().get(keys::REQUEST).cloned();
-    status.cluster_version_name = findings.cluster_version.clone().or(status.cluster_version_name.take());
-    status.kubernetes_version = findings.kubernetes_version.clone().or(status.kubernetes_version.take());
-    status.cluster_namespace = findings.root_namespace.clone().or(status.cluster_namespace.take());
-    status.api_server = findings.api_server.clone().or(status.api_server.take());
-    status.kube_system_uid = status.kube_system_uid.take().or(findings.kube_system_uid.clone());
-    status.usage = findings.usage.clone().or(status.usage.take());
-    status.gateway = findings.gateway.clone().unwrap_or(status.gateway.take());
-    status.sleep = findings.sleep.clone().or(status.sleep.take());
+    findings.carry_into(status);
     if let Some(pin) = findings.pin.clone() {
         // The oldest certificate stays good until the last apiserver that holds it has gone.
         let previous = status.kubelet_client_certificate_hashes.drain(..).rfind(|old| *old != pin);
@@ -113,6 +142,17 @@ pub fn after_pass(vc: &VirtualCluster, findings: Findings, halt: Option<Halt>, n
         Some(dns) => report.set(DNS_READY, dns, "Ready", "the tenant's DNS has a ready pod"),
         None => report.status.conditions.retain(|it| it.type_ != DNS_READY || vc.spec.installs_dns()),
     }
+    if let Some(published) = findings.published {
+        report.set(KUBECONFIG_PUBLISHED, published, "Published", "the Secrets for GitOps tools are current");
+    }
+    // Likewise, manifests that can't be applied hold up only a tenant that has never had them.
+    let first_bootstrap = findings.bootstrap.clone().filter(|(progress, _)| !progress.has_succeeded);
+    if let Some((_, outcome)) = findings.bootstrap {
+        report.set(BOOTSTRAPPED, outcome, "Applied", "all manifests have been applied");
+    } else if vc.spec.bootstrap.is_empty() {
+        report.status.bootstrap = None;
+        report.status.conditions.retain(|it| it.type_ != BOOTSTRAPPED);
+    }
     report.conclude(match halt {
         Some(Halt::Refused(cause) | Halt::Waiting(cause)) => Err(cause),
         Some(failure) => Err(Cause::new("ReconcileFailed", failure.to_string())),
@@ -122,7 +162,8 @@ pub fn after_pass(vc: &VirtualCluster, findings: Findings, halt: Option<Halt>, n
             .chain(findings.components.into_values())
             .chain(findings.attachment)
             .chain(dns.filter(|_| dns_is_new))
-            .chain(findings.unexposed.map(Err))
+            .chain(first_bootstrap.map(|(_, outcome)| outcome))
+            .chain(findings.withheld.map(Err))
             .collect(),
     })
 }
@@ -203,10 +244,29 @@ impl Report {
     fn conclude(mut self, state: Result<(), Cause>) -> VirtualClusterStatus {
         self.set(READY, state, "TenantControlPlaneRunning", "the tenant is ready for use");
         let find = |type_, status| self.status.conditions.iter().find(|it| it.type_ == type_ && it.status == status);
-        let ready =
-            find(READY, "False").or(find(ACCEPTED, "False")).or(find(UP_TO_DATE, "False")).or(find(READY, "True"));
-        (self.status.reason, self.status.message) = ready.map(|it| (it.reason.clone(), it.message.clone())).unzip();
+        let unmet: Vec<Condition> = [READY, ACCEPTED, UP_TO_DATE, BOOTSTRAPPED]
+            .into_iter()
+            .filter_map(|it| find(it, "False"))
+            .cloned()
+            .collect();
+        let shown = unmet.first().or(find(READY, "True"));
+        (self.status.reason, self.status.message) = shown.map(|it| (it.reason.clone(), it.message.clone())).unzip();
+        self.status.observed_generation = self.generation;
+
+        let needs_mending =
+            |it: &&Condition| it.type_ == ACCEPTED || [UPGRADE_REFUSED, UPGRADE_FAILED].contains(&&*it.reason);
+        let stalled = unmet.iter().find(needs_mending);
+        let under_way = unmet.first().filter(|it| stalled.is_none() && ![PAUSED, SLEEPING].contains(&&*it.reason));
+        self.flag(STALLED, stalled);
+        self.flag(RECONCILING, under_way);
         self.status
+    }
+
+    /// A condition that is true for the reason for which another is false, and absent otherwise.
+    fn flag(&mut self, type_: &str, unmet: Option<&Condition>) {
+        self.status.conditions.retain(|it| it.type_ != type_);
+        let flag = unmet.map(|unmet| Condition { type_: type_.into(), status: "True".into(), ..unmet.clone() });
+        self.status.conditions.extend(flag);
     }
 }
 
@@ -315,6 +375,25 @@ mod tests {
         assert_eq!([(); 2].map(|()| with(Err("no pod".into()))), ["Running WaitingForDNS False"; 2]);
         with(Ok(()));
         assert_eq!(with(Err("no pod".into())), "Running TenantControlPlaneRunning True");
+    }
+
+    #[test]
+    fn health_checks_are_told_whether_waiting_will_help() {
+        let vc = &mut virtual_cluster("red", json!({}));
+        vc.metadata.generation = Some(3);
+        let mut flags = |findings, halt| {
+            pass(vc, findings, halt);
+            assert_eq!(vc.status.as_ref().unwrap().observed_generation, Some(3));
+            [RECONCILING, STALLED].map(|type_| vc.condition(type_).map(|it| it.reason.clone()).unwrap_or_default())
+        };
+        assert_eq!(flags(Findings::default(), Some(Halt::refused("Bad", ""))), ["", "Bad"]);
+        assert_eq!(flags(findings(bad("Starting"), Ok(())), None), ["Starting", ""]);
+        assert_eq!(flags(findings(Ok(()), Ok(())), None), ["", ""]);
+        assert_eq!(flags(Findings { stopped: bad(PAUSED).err(), ..Findings::default() }, None), ["", ""]);
+        assert_eq!(
+            flags(Findings { upgrade: Some(bad(UPGRADE_FAILED)), ..findings(Ok(()), Ok(())) }, None),
+            ["", UPGRADE_FAILED]
+        );
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! A ClusterVersion's templates, checked as far as the manager relies on their shape.
 
 mod flags;
+mod issuer;
 mod render;
 mod shape;
 
@@ -12,7 +13,7 @@ use vc_tenancy::control_plane::API_PORT;
 use vc_tenancy::{Bundle, ClusterVersionSpec};
 
 pub use self::render::{Addresses, Manifest, POD_HASH, RENDERED_HASH};
-use self::shape::{Service, StatefulSet};
+use self::shape::{Container, Service, StatefulSet};
 use crate::component::Component;
 use crate::halt::Halt;
 
@@ -83,10 +84,12 @@ impl Templates {
         self.0.get(&Component::Etcd).is_some_and(Template::has_volumes)
     }
 
+    fn program(&self, component: Component) -> Option<&Container> {
+        self.0.get(&component)?.statefulset.spec.template.spec.containers.first()
+    }
+
     pub fn api_server_image(&self) -> &str {
-        let main =
-            self.0.get(&Component::ApiServer).and_then(|it| it.statefulset.spec.template.spec.containers.first());
-        main.and_then(|main| main.rest.get("image")?.as_str()).unwrap_or_default()
+        self.program(Component::ApiServer).and_then(|main| main.rest.get("image")?.as_str()).unwrap_or_default()
     }
 
     /// These templates, but for the apiserver's StatefulSet.

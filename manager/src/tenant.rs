@@ -1,18 +1,17 @@
 //! A VirtualCluster's wishes, checked and with defaults filled in.
 
-use std::fmt;
 use std::net::IpAddr;
-use std::str::FromStr;
 use std::time::Duration;
 
-use ipnet::IpNet;
 use kube::ResourceExt;
 use vc_tenancy::control_plane::API_PORT;
-use vc_tenancy::{Exposure, Owner, Purpose, ServiceType, VirtualCluster, names, parse_source_range};
+use vc_tenancy::{Exposure, OidcIssuer, Owner, Purpose, ServiceType, VirtualCluster, names, parse_source_range};
 
 use crate::component::Component;
 use crate::halt::{Cause, Halt};
 use crate::secrets::AUTHORITY_DAYS;
+use crate::service_range::ServiceRange;
+use crate::{cron, oidc, rotation};
 
 const DEFAULT_CERTIFICATE_DAYS: i64 = 365;
 const SHORTEST_IDLE_TIME: Duration = Duration::from_mins(1);
@@ -28,6 +27,11 @@ pub struct Policy {
     /// `None` without a gateway.
     pub gateway_domain: Option<String>,
     pub allows_import: bool,
+    /// The providers that every tenant has.
+    pub oidc: Vec<OidcIssuer>,
+    pub backup: Option<vc_snapshot::settings::Settings>,
+    pub kubeconfig_secrets: bool,
+    pub argo_cd_namespace: Option<String>,
 }
 
 /// How much of a control plane is to run.
@@ -36,9 +40,13 @@ pub enum Mode {
     Running,
     Paused,
     Restoring,
+    /// After a restore, while claims and Services are mended.
+    Recovering,
     /// While it falls asleep, and until its apiserver has woken.
     WithoutControllers,
     Asleep,
+    /// Asleep, but for the etcd that a backup reads.
+    BackingUp,
 }
 
 impl Mode {
@@ -46,6 +54,7 @@ impl Mode {
         match (vc.has_run(), vc.spec.restoring, vc.spec.paused) {
             (true, true, _) => Self::Restoring,
             (true, _, true) => Self::Paused,
+            (true, _, _) if vc.spec.recovering => Self::Recovering,
             _ => Self::Running,
         }
     }
@@ -53,8 +62,8 @@ impl Mode {
     pub fn runs(self, component: Component) -> bool {
         match self {
             Self::Running => true,
-            Self::WithoutControllers => matches!(component, Component::Etcd | Component::ApiServer),
-            Self::Restoring => component == Component::Etcd,
+            Self::WithoutControllers | Self::Recovering => matches!(component, Component::Etcd | Component::ApiServer),
+            Self::Restoring | Self::BackingUp => component == Component::Etcd,
             Self::Paused | Self::Asleep => false,
         }
     }
@@ -98,6 +107,44 @@ fn idle_time(vc: &VirtualCluster, has_gateway: bool) -> Result<Option<Duration>,
     time.map(Some).ok_or_else(|| format!("spec.sleep has `after` {text:?}, not a time of 1m or more"))
 }
 
+/// The chart's and the spec's, without those that have a fault.
+fn providers(vc: &VirtualCluster, policy: &Policy, faults: &mut Vec<String>) -> Vec<OidcIssuer> {
+    let mut all = policy.oidc.clone();
+    for (index, issuer) in vc.spec.oidc.iter().enumerate() {
+        match oidc::check(issuer, &all) {
+            Ok(()) => all.push(issuer.clone()),
+            Err(fault) => faults.push(format!("spec.oidc[{index}] {fault}")),
+        }
+    }
+    all
+}
+
+/// The wishes that other parts of the manager read from the spec themselves.
+fn other_faults(vc: &VirtualCluster, policy: &Policy) -> impl Iterator<Item = String> {
+    let backup = vc.spec.backup.as_ref().and_then(|backup| {
+        let schedule = &backup.schedule;
+        match cron::next(schedule, "UTC", k8s_openapi::jiff::Timestamp::now()) {
+            Err(why) => Some(format!("spec.backup has the schedule {schedule:?}, which can't be read: {why}")),
+            Ok(None) => Some(format!("spec.backup has the schedule {schedule:?}, which never falls due")),
+            Ok(Some(_)) => {
+                policy.backup.is_none().then(|| "spec.backup is set, and the chart's backup.url is not".into())
+            }
+        }
+    });
+    let misnamed = vc.spec.bootstrap.iter().find(|source| !names::is_dns_subdomain(&source.name));
+    let lacks_argo_cd = vc.spec.argo_cd && policy.argo_cd_namespace.is_none();
+    [
+        backup,
+        vc.spec.rotation.as_ref().and_then(|rotation| rotation::overlap(rotation).err()),
+        misnamed.map(|source| {
+            format!("spec.bootstrap has {:?}, which is not the name of a {:?}", source.name, source.kind)
+        }),
+        lacks_argo_cd.then(|| "spec.argoCD is set, and the chart's manager.argoCDNamespace is not".into()),
+    ]
+    .into_iter()
+    .flatten()
+}
+
 #[derive(Clone, Debug)]
 pub struct Tenant {
     /// The cluster key, and so the root namespace.
@@ -112,6 +159,7 @@ pub struct Tenant {
     pub idle_time: Option<Duration>,
     pub load_balancer_port: u16,
     pub has_chosen_port: bool,
+    pub oidc: Vec<OidcIssuer>,
     pub mode: Mode,
     pub has_run: bool,
     /// A bad field of a running tenant. Its default is used, so that certificates are still renewed.
@@ -171,6 +219,9 @@ impl Tenant {
             }
         };
 
+        let oidc = providers(vc, policy, &mut faults);
+        faults.extend(other_faults(vc, policy));
+
         let fault = faults.into_iter().next().map(|fault| Cause::new("InvalidSpec", fault));
         let ignored_wish = match fault.or_else(|| service_range.check(vc.spec.service_cidr.as_deref()).err()) {
             Some(fault) if !vc.has_run() || vc.spec.imported.is_some() => return Err(Halt::Refused(fault)),
@@ -187,12 +238,22 @@ impl Tenant {
             idle_time,
             load_balancer_port,
             has_chosen_port: port.is_some(),
+            oidc,
             mode,
             has_run,
             ignored_wish,
             certificate_days,
             service_range,
         })
+    }
+
+    /// The token issuer of a template that names none.
+    pub fn shared_issuer(&self) -> String {
+        format!("https://kubernetes.default.svc.{}", self.domain)
+    }
+
+    pub fn issuer_host(&self) -> String {
+        vc_tenancy::issuer_host(&self.owner.vc_namespace, &self.owner.vc_name, &self.domain)
     }
 }
 
@@ -221,6 +282,15 @@ fn check_origin(vc: &VirtualCluster, policy: &Policy) -> Result<(), String> {
         {
             "spec.imported excludes clusterVersionName, exposure, sleep, paused and restoring".into()
         }
+        Some(_)
+            if spec.recovering
+                || !spec.oidc.is_empty()
+                || spec.rotation.is_some()
+                || spec.backup.is_some()
+                || spec.argo_cd =>
+        {
+            "spec.imported excludes recovering, oidc, rotation, backup and argoCD".into()
+        }
         _ => return Ok(()),
     };
     Err(fault)
@@ -242,39 +312,6 @@ fn root_namespace(owner: &Owner) -> Result<String, Halt> {
         return Err(Halt::refused("InvalidName", "the name becomes part of a namespace's, so it can't contain a dot"));
     }
     Ok(key)
-}
-
-/// One CIDR, or two on a dual-stack cluster.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ServiceRange(Vec<IpNet>);
-
-impl ServiceRange {
-    fn check(&self, wish: Option<&str>) -> Result<(), Cause> {
-        let Some(wish) = wish.filter(|wish| !wish.is_empty() && wish.parse().as_ref() != Ok(self)) else {
-            return Ok(());
-        };
-        let message = format!(
-            "spec.serviceCidr is {wish:?}, but every tenant shares the super cluster's Service range {self}; leave \
-             the field out"
-        );
-        Err(Cause::new("ServiceCIDRMismatch", message))
-    }
-}
-
-impl FromStr for ServiceRange {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let cidrs: Option<_> = text.split(',').map(|cidr| cidr.trim().parse().ok()).collect();
-        cidrs.map(Self).ok_or_else(|| format!("{text:?} is not a range such as 10.96.0.0/12"))
-    }
-}
-
-impl fmt::Display for ServiceRange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cidrs: Vec<_> = self.0.iter().map(IpNet::to_string).collect();
-        f.write_str(&cidrs.join(","))
-    }
 }
 
 #[cfg(test)]
@@ -318,6 +355,11 @@ mod tests {
             ("exposure", json!({"allowedSourceRanges": ["192.0.2.0/24"]})),
             ("exposure", json!({"type": "Gateway", "allowedSourceRanges": ["192.0.2.0/33"]})),
             ("sleep", json!({"after": "30m"})),
+            ("backup", json!({"schedule": "@daily"})),
+            ("backup", json!({"schedule": "0 0 30 2 *"})),
+            ("rotation", json!({"request": "a", "overlap": "1s"})),
+            ("bootstrap", json!([{"kind": "Secret", "name": "../a"}])),
+            ("argoCD", json!(true)),
             ("pkiExpireDays", json!(-1)),
             ("pkiExpireDays", json!(i64::MAX)),
             ("serviceCidr", json!("10.32.0.0/16")),
@@ -341,12 +383,6 @@ mod tests {
 
     proptest! {
         #![proptest_config(fixtures::seeded())]
-
-        #[test]
-        fn a_range_is_read_back(v4: [u8; 4], v6: [u16; 8], bits in 0..=32u8) {
-            let range = ServiceRange(vec![IpNet::new_assert(v4.into(), bits), IpNet::new_assert(v6.into(), bits + 96)]);
-            prop_assert_eq!(range.to_string().parse(), Ok(range));
-        }
 
         #[test]
         fn an_accepted_name_gives_a_valid_namespace(name in "[a-z][a-z0-9.-]{0,60}[a-z]") {

@@ -11,7 +11,7 @@ use tower::util::MapResponseLayer;
 
 use crate::halt::Cause;
 
-/// The longest that a tenant can occupy one of the manager's workers.
+/// For a look into a tenant, which occupies one of the manager's workers.
 const DEADLINE: Duration = Duration::from_secs(10);
 /// With every worker reading this much, the manager still stays within its memory limit.
 const MAX_RESPONSE: usize = 4 << 20;
@@ -20,13 +20,24 @@ pub async fn ask<T, F>(kubeconfig: &str, questions: impl FnOnce(Client) -> F) ->
 where
     F: Future<Output = anyhow::Result<T>>,
 {
-    let why = match tokio::time::timeout(DEADLINE, async { questions(connect(kubeconfig).await?).await }).await {
+    ask_within(DEADLINE, kubeconfig, questions).await
+}
+
+pub async fn ask_within<T, F>(
+    deadline: Duration,
+    kubeconfig: &str,
+    questions: impl FnOnce(Client) -> F,
+) -> Result<T, Cause>
+where
+    F: Future<Output = anyhow::Result<T>>,
+{
+    let why = match tokio::time::timeout(deadline, async { questions(connect(kubeconfig).await?).await }).await {
         Ok(Ok(answer)) => return Ok(answer),
         Ok(Err(error)) => match error.downcast_ref() {
             Some(kube::Error::Api(status)) => status.message.clone(),
             _ => error.root_cause().to_string(),
         },
-        Err(_) => format!("no answer in {DEADLINE:?}"),
+        Err(_) => format!("no answer in {deadline:?}"),
     };
     Err(Cause::new("APIServerUnreachable", format!("the manager can't use the apiserver: {why}")))
 }

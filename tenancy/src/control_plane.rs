@@ -20,5 +20,7 @@ pub const USERS_CA: &str = "root-ca";
 pub const TOKEN_KEY: &str = "serviceaccount-rsa";
 /// The Secrets without which no kubeconfig and no token of the tenant would work.
 pub const SIGNING_KEYS: [&str; 2] = [USERS_CA, TOKEN_KEY];
+/// The Secrets that may hold a client certificate for etcd: ours, and that of the Go original's templates.
+pub const ETCD_CLIENTS: [&str; 2] = [ETCD_CLIENT, "apiserver-ca"];
 /// The Secret of the certificate that the apiserver shows to etcd.
 pub const ETCD_CLIENT: &str = "etcd-client";

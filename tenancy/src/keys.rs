@@ -68,3 +68,16 @@ pub const TRUSTS_NODES: &str = "tenancy.x-k8s.io/trusts-nodes";
 pub const COMPONENT: &str = "tenancy.x-k8s.io/component";
 /// Kubernetes' label for the program that made an object.
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// Annotation on the Secret of a tenant's key for tokens: the issuers in whose name it has signed, joined by spaces.
+pub const ISSUERS: &str = "tenancy.x-k8s.io/issuers";
+/// Annotation on PersistentVolumes and on backups' VolumeSnapshotContents: the tenant whose data it is, as NAMESPACE/NAME.
+pub const OWNER: &str = "tenancy.x-k8s.io/owner";
+/// Annotation beside [`OWNER`]. On a volume: the UID of the copy that was bound to it. On a snapshot: that of the tenant's claim.
+pub const CLAIM_UID: &str = "tenancy.x-k8s.io/claim-uid";
+/// Label on VolumeSnapshots and their contents: the backup that took them.
+pub const BACKUP: &str = "tenancy.x-k8s.io/backup";
+/// Annotation on a tenant's claim: the VolumeSnapshot of its super namespace that a restore has made for it.
+/// Label on that one: the backup whose data it has.
+pub const RESTORED_FROM: &str = "tenancy.x-k8s.io/restored-from";
+/// Annotation on that VolumeSnapshot: the claim's name.
+pub const FOR_CLAIM: &str = "tenancy.x-k8s.io/for-claim";

@@ -1,27 +1,38 @@
 //! The CRD types, naming rules and metadata keys that all components agree on. No I/O.
 
+mod backup;
+mod bootstrap;
 mod cluster_version;
 pub mod control_plane;
 pub mod gate;
 mod gateway;
+mod issuer;
 pub mod keys;
+pub mod manifest;
+pub mod metering;
 pub mod names;
 mod owner;
 mod pin;
+pub mod quantity;
 mod quota;
 pub mod reasons;
 mod release;
+mod rotation;
 mod security_context;
 mod sleep;
 mod tenant_grant;
 mod virtual_cluster;
 
+pub use backup::{Backup, BackupStatus};
+pub use bootstrap::{BootstrapKind, BootstrapSource, BootstrapStatus};
 pub use cluster_version::*;
 pub use gateway::{GATEWAY, GatewayStatus, parse_source_range};
+pub use issuer::{OidcIssuer, TokenIssuer, issuer_host, issuer_service};
 pub use owner::{Owner, Purpose};
 pub use pin::Pin;
 pub use quota::Amounts;
 pub use release::Release;
+pub use rotation::{Rotation, RotationStage, RotationStatus};
 pub use security_context::restricted_security_context;
 pub use sleep::{Sleep, SleepRequest, SleepStage, SleepStatus};
 pub use tenant_grant::*;

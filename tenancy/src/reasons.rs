@@ -6,6 +6,10 @@ pub const PAUSED: &str = "Paused";
 pub const SLEEPING: &str = "Sleeping";
 /// `Ready`: etcd runs alone, and a snapshot may be loaded.
 pub const READY_FOR_RESTORE: &str = "ReadyForRestore";
+/// `Ready`: the apiserver is up and synced, and no controller runs.
+pub const READY_FOR_RECOVERY: &str = "ReadyForRecovery";
+/// `Bootstrapped`: a source can't be read, or a document was not accepted.
+pub const BOOTSTRAP_FAILED: &str = "BootstrapFailed";
 /// `UpToDate`: the tenant stays as it was.
 pub const UPGRADE_REFUSED: &str = "UpgradeRefused";
 /// `UpToDate`: a new pod is stuck. The name is the Go original's.

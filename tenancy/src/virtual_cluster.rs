@@ -6,7 +6,10 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amounts, GatewayStatus, Pin, Sleep, SleepStage, SleepStatus, keys};
+use crate::{
+    Amounts, Backup, BackupStatus, BootstrapSource, BootstrapStatus, GatewayStatus, OidcIssuer, Pin, Rotation,
+    RotationStatus, Sleep, SleepStage, SleepStatus, TokenIssuer, keys,
+};
 
 /// The condition that is true while the tenant is usable.
 pub const READY: &str = "Ready";
@@ -24,6 +27,8 @@ pub const CONTROLLER_MANAGER_READY: &str = "ControllerManagerReady";
 pub const SCHEDULER_READY: &str = "SchedulerReady";
 /// The condition that is true while the syncer serves the tenant.
 pub const SYNCER_ATTACHED: &str = "SyncerAttached";
+/// The condition that is true while all of `spec.bootstrap` has been applied.
+pub const BOOTSTRAPPED: &str = "Bootstrapped";
 
 /// A tenant: a Kubernetes control plane of its own, whose pods run on this cluster.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,6 +73,26 @@ pub struct VirtualClusterSpec {
     /// Stops all of the control plane but etcd. `kubectl vc restore` sets it while it loads a snapshot.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub restoring: bool,
+    /// Runs the control plane without its controllers. `kubectl vc restore` sets it while it mends claims and Services.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub recovering: bool,
+    /// OIDC providers whose users may sign in, besides those of the chart's `oidc`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub oidc: Vec<OidcIssuer>,
+    /// Replaces the tenant's CA and its key for tokens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Rotation>,
+    /// Takes snapshots on a schedule, into the storage of the chart's `backup`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<Backup>,
+    /// Manifests that are applied in the tenant before it is ready, and again when they change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub bootstrap: Vec<BootstrapSource>,
+    /// Makes the tenant a cluster of the Argo CD that the chart's `manager.argoCDNamespace` names.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not", rename = "argoCD")]
+    pub argo_cd: bool,
     /// The tenant's DNS domain. The default is `cluster.local`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_domain: Option<String>,
@@ -166,8 +191,13 @@ pub struct Dns {
 /// What the manager, and no one else, reports.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+// Health checks take an object without a status for healthy.
+#[schemars(extend("default" = {"phase": "Pending", "observedGeneration": -1}))]
 #[non_exhaustive]
 pub struct VirtualClusterStatus {
+    /// The generation of the spec that this is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
     #[serde(default)]
     pub phase: Phase,
     /// The root namespace, which holds the control plane. Its name is the cluster key.
@@ -205,12 +235,30 @@ pub struct VirtualClusterStatus {
     /// What the tenant uses of its quota.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Amounts>,
+    /// What the pods and volumes of its control plane request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control_plane_usage: Option<Amounts>,
     /// How the gateway knows this tenant, if it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<GatewayStatus>,
     /// How far asleep the tenant is. Absent in one that was never to sleep.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sleep: Option<SleepStatus>,
+    /// The OIDC providers that the apiserver is given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub oidc: Vec<OidcIssuer>,
+    /// The issuer of its ServiceAccount tokens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issuer: Option<TokenIssuer>,
+    /// How far the last `spec.rotation` has come.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<RotationStatus>,
+    /// How `spec.backup` fares.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<BackupStatus>,
+    /// How far `spec.bootstrap` has been applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bootstrap: Option<BootstrapStatus>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -275,6 +323,19 @@ impl VirtualCluster {
 
     pub fn gateway(&self) -> Option<&GatewayStatus> {
         self.status.as_ref()?.gateway.as_ref()
+    }
+
+    pub fn rotation(&self) -> Option<&RotationStatus> {
+        self.status.as_ref()?.rotation.as_ref()
+    }
+
+    pub fn backup(&self) -> Option<&BackupStatus> {
+        self.status.as_ref()?.backup.as_ref()
+    }
+
+    /// `NAMESPACE/NAME`
+    pub fn reference(&self) -> String {
+        format!("{}/{}", self.namespace().unwrap_or_default(), self.name_any())
     }
 
     /// Whether its label asks for its ClusterVersion as that is now.

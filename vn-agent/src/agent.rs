@@ -9,6 +9,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::directory::Directory;
 use crate::lanes::Lanes;
+use crate::meter::Meter;
 use crate::options::Options;
 use crate::scrapes::Scrapes;
 use crate::upstream::Upstream;
@@ -19,6 +20,7 @@ pub struct Agent {
     pub directory: Arc<Directory>,
     pub upstream: Upstream,
     pub scrapes: Scrapes,
+    pub meter: Meter,
     pub lanes: Lanes,
     pub failed_handshakes: Counter,
     /// Connections and sessions, which a shutdown waits for.

@@ -1,6 +1,7 @@
 //! The one record that every session leaves, however it ends.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
@@ -92,6 +93,7 @@ impl Drop for Record {
             target: "audit",
             tenant = tenant.name,
             tenant_uid = tenant.uid,
+            root_namespace = tenant.cluster_key,
             action = self.action,
             namespace = self.namespace,
             pod = self.pod,
@@ -101,6 +103,7 @@ impl Drop for Record {
             protocol = self.protocol,
             bytes_from_client = self.from_client,
             bytes_from_pod = self.from_pod,
+            started_at = %humantime::format_rfc3339_micros(SystemTime::now() - self.started.elapsed()),
             seconds = self.started.elapsed().as_secs_f64(),
             exit_code = self.exit_code,
             end = end.name(),

@@ -144,6 +144,10 @@ impl Directory {
         self.state.borrow().tenants.values().cloned().collect()
     }
 
+    pub fn owner_of(&self, super_namespace: &str) -> Option<Owner> {
+        self.state.borrow().namespaces.get(&(String::new(), super_namespace.into())).cloned()
+    }
+
     pub fn pods_of(&self, tenant: &Tenant) -> Vec<Arc<PodNames>> {
         let state = self.state.borrow();
         state.pods.values().filter(|pod| state.owns(tenant, pod)).map(|pod| pod.names.clone()).collect()

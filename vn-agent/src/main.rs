@@ -16,6 +16,7 @@ mod lanes;
 mod listener;
 mod logs;
 mod long_url;
+mod meter;
 mod metrics;
 mod options;
 mod pod_side;
@@ -44,6 +45,7 @@ use vc_daemon::Readiness;
 use crate::agent::Agent;
 use crate::directory::Directory;
 use crate::lanes::Lanes;
+use crate::meter::Meter;
 use crate::options::Options;
 use crate::scrapes::Scrapes;
 use crate::upstream::Upstream;
@@ -66,6 +68,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
     // Both ports are shared with the agent that this one replaces, so neither opens before everything works.
     let listener = listener::bind(&agent.options)?;
     let admin = serve_admin(&agent)?;
+    tokio::spawn(reports::keep_metering(agent.clone()));
     let serving = async {
         if let Some(file) = &agent.options.ready_file {
             fs::write(file, "").with_context(|| format!("can't write {}", file.display()))?;
@@ -105,6 +108,7 @@ async fn start(options: Options) -> anyhow::Result<Arc<Agent>> {
         directory,
         upstream,
         scrapes: Scrapes::default(),
+        meter: Meter::default(),
         lanes: Lanes::start(options.recording_dir.is_some()).context("can't start the session threads")?,
         failed_handshakes: Counter::default(),
         running: TaskTracker::new(),

@@ -14,6 +14,7 @@ use prometheus_client::registry::Registry;
 use crate::agent::Agent;
 use crate::directory::Directory;
 use crate::end::End;
+use crate::meter::{Meter, Reading};
 use crate::tenant::Tenant;
 
 pub fn registry(agent: &Agent) -> Registry {
@@ -21,7 +22,34 @@ pub fn registry(agent: &Agent) -> Registry {
     let help = "Connections closed before they had shown a tenant's certificate";
     registry.register("failed_handshakes", help, agent.failed_handshakes.clone());
     registry.register_collector(Box::new(PerTenant(agent.directory.clone())));
+    registry.register_collector(Box::new(Usage(agent.meter.clone())));
     registry
+}
+
+#[derive(Debug)]
+struct Usage(Meter);
+
+impl Collector for Usage {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let readings = self.0.readings();
+        let mut family = |name, help, kind, value: fn(&Reading) -> f64| {
+            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+            readings.iter().try_for_each(|(tenant, part, reading)| {
+                let labels = [("tenant", tenant.as_str()), ("part", part.name())];
+                match kind {
+                    MetricType::Gauge => ConstGauge::new(value(reading)).encode(family.encode_family(&labels)?),
+                    _ => ConstCounter::new(value(reading)).encode(family.encode_family(&labels)?),
+                }
+            })
+        };
+        family("tenant_cpu_seconds", "CPU time of a tenant's pods", MetricType::Counter, |it| {
+            it.cpu_nanoseconds as f64 / 1e9
+        })?;
+        family("tenant_memory_bytes", "Their working set", MetricType::Gauge, |it| it.used.memory_bytes as f64)?;
+        family("tenant_storage_bytes", "What is used of the claims that they mount", MetricType::Gauge, |it| {
+            it.used.storage_bytes as f64
+        })
+    }
 }
 
 #[derive(Debug)]

@@ -27,6 +27,9 @@ pub struct Options {
     /// Where /healthz, /readyz and /metrics are served
     #[arg(long, default_value = ":10551", value_parser = socket_address)]
     pub metrics_addr: SocketAddr,
+    /// How often the kubelet is asked what tenants use, for those metrics [default: never]
+    #[arg(long, value_parser = second_to_month)]
+    pub meter_interval: Option<Duration>,
 
     /// A serving certificate, read again when it changes [default: one that vc-manager signs]
     #[arg(long, requires = "tls_private_key_file")]

@@ -1,11 +1,12 @@
-//! Node-wide reports, cut down for one tenant.
+//! Node-wide reports: cut down for one tenant, or summed up for each.
 
 use std::sync::Arc;
 
+use anyhow::anyhow;
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::sleep_until;
+use tokio::time::{sleep, sleep_until};
 use vn_agent_protocol::route::Report;
 use vn_agent_protocol::{Refusal, reports};
 
@@ -28,9 +29,7 @@ impl AsRef<[u8]> for Unsent {
 pub async fn serve(agent: &Arc<Agent>, tenant: &Tenant, report: Report) -> Result<Response<Body>, Refusal> {
     let place = tenant.admit_report()?;
     let turn = tenant.filtering.clone().lock_owned().await;
-    let scraper = agent.clone();
-    let scrape = agent.scrapes.share(report, async move { scraper.upstream.scrape(report).await });
-    let (node_wide, pods) = (scrape.await?, agent.directory.pods_of(tenant));
+    let (node_wide, pods) = (scrape(agent, report).await?, agent.directory.pods_of(tenant));
     let filtered = tokio::task::spawn_blocking(move || (reports::filter(report, &node_wide, &pods), turn)).await;
     let Ok((Ok(text), _turn)) = filtered else {
         return Err(Refusal::new(StatusCode::BAD_GATEWAY, "the kubelet's report can't be read"));
@@ -41,4 +40,25 @@ pub async fn serve(agent: &Arc<Agent>, tenant: &Tenant, report: Report) -> Resul
     let is_json = matches!(report, Report::Pods | Report::Summary);
     let content_type = if is_json { "application/json" } else { "text/plain; version=0.0.4; charset=utf-8" };
     Ok(whole(content_type, Bytes::from_owner(Unsent { text, _place: place })))
+}
+
+async fn scrape(agent: &Arc<Agent>, report: Report) -> Result<Bytes, Refusal> {
+    let scraper = agent.clone();
+    agent.scrapes.share(report, async move { scraper.upstream.scrape(report).await }).await
+}
+
+pub async fn keep_metering(agent: Arc<Agent>) {
+    let Some(interval) = agent.options.meter_interval else { return };
+    loop {
+        let round = async {
+            let (text, agent) =
+                (scrape(&agent, Report::Summary).await.map_err(|it| anyhow!(it.message))?, agent.clone());
+            let note = move |summary| agent.meter.note(&summary, |namespace| agent.directory.owner_of(namespace));
+            anyhow::Ok(tokio::task::spawn_blocking(move || serde_json::from_slice(&text).map(note)).await??)
+        };
+        if let Err(error) = round.await {
+            tracing::warn!(%error, "can't learn what tenants use");
+        }
+        sleep(interval).await;
+    }
 }

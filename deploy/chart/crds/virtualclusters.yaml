@@ -45,6 +45,52 @@ spec:
           spec:
             description: "A tenant: a Kubernetes control plane of its own, whose pods run on this cluster."
             properties:
+              argoCD:
+                description: >-
+                  Makes the tenant a cluster of the Argo CD that the chart's
+                  `manager.argoCDNamespace` names.
+                type: boolean
+              backup:
+                description: Takes snapshots on a schedule, into the storage of the chart's `backup`.
+                nullable: true
+                properties:
+                  keep:
+                    default: 7
+                    description: How many to keep.
+                    format: uint16
+                    maximum: 1000.0
+                    minimum: 1.0
+                    type: integer
+                  schedule:
+                    description: "When to take one, as a CronJob says it, in UTC: such as `0 2 * * *` or `@daily`."
+                    maxLength: 128
+                    type: string
+                required:
+                - schedule
+                type: object
+              bootstrap:
+                description: >-
+                  Manifests that are applied in the tenant before it is ready, and again when
+                  they change.
+                items:
+                  properties:
+                    kind:
+                      enum:
+                      - ConfigMap
+                      - Secret
+                      type: string
+                    name:
+                      description: >-
+                        Its name, beside the VirtualCluster. Each of its keys holds YAML or JSON
+                        documents.
+                      maxLength: 253
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
               clusterDomain:
                 description: The tenant's DNS domain. The default is `cluster.local`.
                 nullable: true
@@ -119,6 +165,60 @@ spec:
                 required:
                 - secretName
                 type: object
+              oidc:
+                description: OIDC providers whose users may sign in, besides those of the chart's `oidc`.
+                items:
+                  properties:
+                    certificateAuthority:
+                      description: The CA of the provider's certificate, in PEM. The default is the public ones.
+                      maxLength: 16384
+                      nullable: true
+                      type: string
+                    clientID:
+                      description: The audience that tokens must have.
+                      maxLength: 256
+                      type: string
+                    extraScopes:
+                      description: >-
+                        The scopes that `kubectl vc kubeconfig --oidc` has clients ask for, besides
+                        `openid`.
+                      items:
+                        type: string
+                      maxItems: 16
+                      type: array
+                    groupsClaim:
+                      description: The claim that lists the user's groups.
+                      nullable: true
+                      type: string
+                    groupsPrefix:
+                      description: What goes before each of those.
+                      nullable: true
+                      type: string
+                    issuerURL:
+                      description: The provider's https URL, as its tokens have it in `iss`.
+                      maxLength: 512
+                      type: string
+                    requiredClaims:
+                      additionalProperties:
+                        type: string
+                      description: Claims that must have these values.
+                      type: object
+                    usernameClaim:
+                      description: The claim that names the user. The default is `sub`.
+                      nullable: true
+                      type: string
+                    usernamePrefix:
+                      description: >-
+                        What goes before that. The default is the URL and `#`, or nothing for the claim
+                        `email`.
+                      nullable: true
+                      type: string
+                  required:
+                  - clientID
+                  - issuerURL
+                  type: object
+                maxItems: 16
+                type: array
               opaqueMetaPrefixes:
                 description: Labels and annotations with these prefixes are copied in neither direction.
                 items:
@@ -294,11 +394,35 @@ spec:
                     nullable: true
                     x-kubernetes-int-or-string: true
                 type: object
+              recovering:
+                description: >-
+                  Runs the control plane without its controllers. `kubectl vc restore` sets it
+                  while it mends claims and Services.
+                type: boolean
               restoring:
                 description: >-
                   Stops all of the control plane but etcd. `kubectl vc restore` sets it while it
                   loads a snapshot.
                 type: boolean
+              rotation:
+                description: Replaces the tenant's CA and its key for tokens.
+                nullable: true
+                properties:
+                  overlap:
+                    description: "For how long the old certificates and tokens go on working: `10m` or more. The default is `24h`."
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                  request:
+                    description: >-
+                      Any text, such as a date. Each new value starts a rotation, once the one before
+                      is done.
+                    maxLength: 64
+                    minLength: 1
+                    type: string
+                required:
+                - request
+                type: object
               serviceCidr:
                 description: >-
                   If given, it must equal the super cluster's Service range, which every tenant
@@ -338,6 +462,9 @@ spec:
                 type: integer
             type: object
           status:
+            default:
+              observedGeneration: -1
+              phase: Pending
             description: What the manager, and no one else, reports.
             nullable: true
             properties:
@@ -354,6 +481,65 @@ spec:
                 required:
                 - clusterIP
                 - service
+                type: object
+              backup:
+                description: How `spec.backup` fares.
+                nullable: true
+                properties:
+                  dueAt:
+                    description: When the next is due. Absent while none is.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  error:
+                    description: Why.
+                    nullable: true
+                    type: string
+                  failedAt:
+                    description: When the last attempt failed, if it did.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  lastSnapshot:
+                    description: Its URL.
+                    nullable: true
+                    type: string
+                  lastSuccess:
+                    description: When the last good snapshot was taken.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  startedAt:
+                    description: Since when one is being taken. A sleeping tenant's etcd runs meanwhile.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              bootstrap:
+                description: How far `spec.bootstrap` has been applied.
+                nullable: true
+                properties:
+                  applied:
+                    description: How many of those have been applied, up to the first that has not.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  documents:
+                    description: How many documents they have.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  hasSucceeded:
+                    description: Whether any revision has been applied whole. Until then the tenant is not ready.
+                    type: boolean
+                  revision:
+                    description: A hash of the manifests that these figures are about.
+                    type: string
+                required:
+                - applied
+                - documents
+                - hasSucceeded
+                - revision
                 type: object
               clusterNamespace:
                 description: The root namespace, which holds the control plane. Its name is the cluster key.
@@ -412,6 +598,166 @@ spec:
                   - type
                   type: object
                 type: array
+              controlPlaneUsage:
+                description: What the pods and volumes of its control plane request.
+                nullable: true
+                properties:
+                  cpu:
+                    description: The CPU requests of the pods that have not ended.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  devices:
+                    description: The devices that ResourceClaims ask for.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  ephemeralStorage:
+                    description: The ephemeral storage requests of the pods that have not ended.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  extended:
+                    additionalProperties:
+                      description: |-
+                        Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                        The serialization format is:
+
+                        ``` <quantity>        ::= <signedNumber><suffix>
+
+                        	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                        <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                        	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                        <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                        	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                        <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                        No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                        When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                        Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                        - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                        The sign will be omitted unless the number is negative.
+
+                        Examples:
+
+                        - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                        Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                        Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                        This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                      x-kubernetes-int-or-string: true
+                    description: >-
+                      Pods' requests of other resources, such as `nvidia.com/gpu`, and as `count/CRD`
+                      the objects of a granted kind.
+                    type: object
+                  memory:
+                    description: The memory requests of the pods that have not ended.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  namespaces:
+                    description: |-
+                      Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                      The serialization format is:
+
+                      ``` <quantity>        ::= <signedNumber><suffix>
+
+                      	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                      <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                      	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                      <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                      	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                      <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                      No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                      When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                      Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                      - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                      The sign will be omitted unless the number is negative.
+
+                      Examples:
+
+                      - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                      Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                      Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                      This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  pods:
+                    description: The pods that have not ended.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  services:
+                    description: |-
+                      Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                      The serialization format is:
+
+                      ``` <quantity>        ::= <signedNumber><suffix>
+
+                      	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                      <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                      	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                      <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                      	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                      <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                      No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                      When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                      Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                      - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                      The sign will be omitted unless the number is negative.
+
+                      Examples:
+
+                      - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                      Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                      Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                      This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  storage:
+                    description: The storage requests of all claims.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  syncedBytes:
+                    description: The size of all objects that are copied to the super cluster.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                type: object
               gateway:
                 description: How the gateway knows this tenant, if it does.
                 nullable: true
@@ -429,6 +775,20 @@ spec:
                 required:
                 - names
                 - namespace
+                type: object
+              issuer:
+                description: The issuer of its ServiceAccount tokens.
+                nullable: true
+                properties:
+                  publicKeys:
+                    description: The keys that verify them, in PEM.
+                    type: string
+                  url:
+                    description: What new ServiceAccount tokens have in `iss`.
+                    type: string
+                required:
+                - publicKeys
+                - url
                 type: object
               kubeSystemUID:
                 description: >-
@@ -452,12 +812,70 @@ spec:
                 description: Why the tenant is in this phase, in a sentence.
                 nullable: true
                 type: string
+              observedGeneration:
+                description: The generation of the spec that this is about.
+                format: int64
+                nullable: true
+                type: integer
               observedRequest:
                 description: >-
                   The value that the annotation `tenancy.x-k8s.io/request` had when the manager
                   last looked.
                 nullable: true
                 type: string
+              oidc:
+                description: The OIDC providers that the apiserver is given.
+                items:
+                  properties:
+                    certificateAuthority:
+                      description: The CA of the provider's certificate, in PEM. The default is the public ones.
+                      maxLength: 16384
+                      nullable: true
+                      type: string
+                    clientID:
+                      description: The audience that tokens must have.
+                      maxLength: 256
+                      type: string
+                    extraScopes:
+                      description: >-
+                        The scopes that `kubectl vc kubeconfig --oidc` has clients ask for, besides
+                        `openid`.
+                      items:
+                        type: string
+                      maxItems: 16
+                      type: array
+                    groupsClaim:
+                      description: The claim that lists the user's groups.
+                      nullable: true
+                      type: string
+                    groupsPrefix:
+                      description: What goes before each of those.
+                      nullable: true
+                      type: string
+                    issuerURL:
+                      description: The provider's https URL, as its tokens have it in `iss`.
+                      maxLength: 512
+                      type: string
+                    requiredClaims:
+                      additionalProperties:
+                        type: string
+                      description: Claims that must have these values.
+                      type: object
+                    usernameClaim:
+                      description: The claim that names the user. The default is `sub`.
+                      nullable: true
+                      type: string
+                    usernamePrefix:
+                      description: >-
+                        What goes before that. The default is the URL and `#`, or nothing for the claim
+                        `email`.
+                      nullable: true
+                      type: string
+                  required:
+                  - clientID
+                  - issuerURL
+                  type: object
+                type: array
               phase:
                 default: Pending
                 enum:
@@ -479,6 +897,35 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              rotation:
+                description: How far the last `spec.rotation` has come.
+                nullable: true
+                properties:
+                  count:
+                    description: How often new keys have taken over. At each change, pods get new tokens.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  request:
+                    description: The request that this is about.
+                    type: string
+                  since:
+                    description: When it reached this stage.
+                    format: date-time
+                    type: string
+                  stage:
+                    enum:
+                    - Announcing
+                    - Switching
+                    - Overlapping
+                    - Done
+                    type: string
+                required:
+                - count
+                - request
+                - since
+                - stage
+                type: object
               sleep:
                 description: How far asleep the tenant is. Absent in one that was never to sleep.
                 nullable: true

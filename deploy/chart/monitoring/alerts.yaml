@@ -31,6 +31,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: An upgrade or a certificate renewal does not finish. Run kubectl vc list -A -o wide.
+      - alert: VirtualClusterBackupOverdue
+        expr: time() - vc_manager_backup_due_timestamp_seconds > 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The backup of {{ $labels.tenant }} is over an hour late. Run kubectl vc describe {{ $labels.tenant }}."
+      - alert: VirtualClusterEtcdFilling
+        expr: vc_manager_etcd_size_bytes / vc_manager_etcd_quota_bytes > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The etcd of {{ $labels.tenant }} is {{ $value | humanizePercentage }} full, and defragmenting does not help."
       - alert: VirtualClusterSyncerBacklog
         expr: min_over_time(syncer_queued[10m]) > 1000
         labels: {severity: warning}

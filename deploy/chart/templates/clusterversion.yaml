@@ -68,6 +68,10 @@ livenessProbe:
 {{- with $.Values.clusterVersion }}
 {{- if .enabled }}
 {{- $trustsNodes := not (regexMatch "--node[-_]monitor[-_]grace[-_]period" (toJson .controllerManager.extraArgs)) }}
+{{- /* Flags that the operator sets take the place of ours. Structured authentication came with Kubernetes 1.30. */}}
+{{- $ownFlags := toJson .apiServer.extraArgs }}
+{{- $signsIn := not (or (regexMatch "--(oidc[-_]|authentication[-_]config)" $ownFlags) (regexMatch `:v?1\.[12][0-9]\b` .apiServer.image)) }}
+{{- $audits := not (regexMatch "--audit[-_]policy[-_]file" $ownFlags) }}
 ---
 # The manager issues the Secrets mounted here, and adds the flags that differ between tenants (docs/reference.md).
 apiVersion: tenancy.x-k8s.io/v1alpha1
@@ -134,6 +138,11 @@ spec:
                 env:
                   - name: POD_NAME
                     valueFrom: {fieldRef: {fieldPath: metadata.name}}
+                  {{- if $ha }}
+                  # The manager makes that ConfigMap while it replaces a member.
+                  - name: ETCD_INITIAL_CLUSTER_STATE
+                    valueFrom: {configMapKeyRef: {name: etcd-joining, key: state, optional: true}}
+                  {{- end }}
                   {{- include "vc.goRuntime" . | nindent 18 }}
                 # A full database has to start, or no snapshot could be taken of it.
                 startupProbe:
@@ -181,6 +190,12 @@ spec:
         template:
           metadata:
             labels: {component-name: apiserver}
+            {{- if $audits }}
+            {{- $rules := (.apiServer.audit).rules | default ($.Files.Get "audit-rules.yaml" | fromYamlArray) }}
+            {{- $policy := dict "apiVersion" "audit.k8s.io/v1" "kind" "Policy" "omitStages" (list "RequestReceived") "rules" $rules }}
+            # Here, and not in a ConfigMap, so that it is part of the ClusterVersion.
+            annotations: {tenancy.x-k8s.io/audit-policy: {{ toJson $policy | quote }}}
+            {{- end }}
           spec:
             {{- include "vc.controlPlanePod" (list $ "apiserver" $ha) | nindent 12 }}
             {{- if ne (include "vc.firewall" $ | fromJson).mode "off" }}
@@ -212,6 +227,21 @@ spec:
                   - --etcd-keyfile=/pki/etcd/tls.key
                   - --service-account-key-file=/pki/service-account/tls.crt
                   - --service-account-signing-key-file=/pki/service-account/tls.key
+                  {{- if not (regexMatch "--service[-_]account[-_]issuer" $ownFlags) }}
+                  {{- with ($.Values.serviceAccountIssuer).url }}
+                  - --service-account-issuer={{ trimSuffix "/" . }}/$(VC_NAMESPACE)/$(VC_NAME)
+                  - --service-account-jwks-uri={{ trimSuffix "/" . }}/$(VC_NAMESPACE)/$(VC_NAME)/openid/v1/jwks
+                  {{- else }}
+                  - --service-account-issuer=https://$(VC_ISSUER_HOST)
+                  {{- end }}
+                  {{- end }}
+                  {{- if $signsIn }}
+                  - --authentication-config=/config/authentication/authentication
+                  {{- end }}
+                  {{- if $audits }}
+                  - --audit-policy-file=/config/audit/policy
+                  - --audit-log-path=-
+                  {{- end }}
                   - --proxy-client-cert-file=/pki/front-proxy/tls.crt
                   - --proxy-client-key-file=/pki/front-proxy/tls.key
                   - --requestheader-client-ca-file=/pki/front-proxy/ca.crt
@@ -261,7 +291,21 @@ spec:
                   - {name: etcd, mountPath: /pki/etcd}
                   - {name: front-proxy, mountPath: /pki/front-proxy}
                   - {name: service-account, mountPath: /pki/service-account}
+                  {{- if $signsIn }}
+                  - {name: authentication, mountPath: /config/authentication}
+                  {{- end }}
+                  {{- if $audits }}
+                  - {name: audit, mountPath: /config/audit}
+                  {{- end }}
             volumes:
+              {{- if $signsIn }}
+              - {name: authentication, secret: {secretName: authentication}}
+              {{- end }}
+              {{- if $audits }}
+              - name: audit
+                downwardAPI:
+                  items: [{path: policy, fieldRef: {fieldPath: "metadata.annotations['tenancy.x-k8s.io/audit-policy']"}}]
+              {{- end }}
               - {name: serving, secret: {secretName: apiserver-serving}}
               - {name: etcd, secret: {secretName: etcd-client}}
               - {name: front-proxy, secret: {secretName: front-proxy-client}}

@@ -2,6 +2,14 @@
 {{- range .Values.imagePullSecrets }}
 {{- $pullSecrets = append $pullSecrets .name }}
 {{- end }}
+{{- $backup := .Values.backup | default dict }}
+{{- $settings := dict "oidc" (.Values.oidc | default list) }}
+{{- if $backup.url }}
+{{- $_ := required "backup.recipients is needed with backup.url" (first ($backup.recipients | default list)) }}
+{{- $_ := set $settings "backup" $backup }}
+{{- end }}
+{{- $issuerURL := (.Values.serviceAccountIssuer).url }}
+{{- $kubeconfigSecrets := ne (toString .Values.manager.kubeconfigSecrets) "false" }}
 {{- /* On k3s, a load balancer on 6443 would take the port of the super cluster's own apiserver. */}}
 {{- $usualPorts := ternary (untilStep 7443 7463 1) (list 6443 443) (contains "k3s" .Capabilities.KubeVersion.Version) -}}
 {{ include "vc.serviceAccount" (list $ "vc-manager") }}
@@ -16,7 +24,18 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [tenancy.x-k8s.io]
     resources: [virtualclusters/status]
-    verbs: [update]
+    verbs: [update, patch]
+  # For spec.bootstrap. The admission policy vc-bootstrap lets nobody name one that they could not read themselves.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+  {{- if $kubeconfigSecrets }}
+  # The admission policy vc-manager-secrets confines this to Secrets of its own.
+  - {apiGroups: [""], resources: [secrets], verbs: [create, update]}
+  {{- end }}
+  {{- if $backup.volumeSnapshotClasses }}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, create, delete]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [list, patch, delete]}
+  {{- end }}
   - apiGroups: [tenancy.x-k8s.io]
     resources: [clusterversions, tenantgrants]
     verbs: [get, list, watch]
@@ -78,10 +97,10 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [list, create, update]
+    verbs: [get, list, create, update]
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, create, patch]
+    verbs: [get, create, patch, delete]
   - apiGroups: [""]
     resources: [services]
     verbs: [list, create, patch, delete]
@@ -193,6 +212,21 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: vc-manager}
 subjects:
   - {kind: ServiceAccount, name: vc-manager, namespace: {{ .Release.Namespace }}}
 ---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: vc-manager, namespace: {{ .Release.Namespace }}}
+data:
+  settings.json: {{ toJson $settings | quote }}
+{{- if $issuerURL }}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: vc-issuers, namespace: {{ .Release.Namespace }}}
+spec:
+  selector: {{- include "vc.selector" "vc-manager" | nindent 4 }}
+  ports: [{name: http, port: 80, targetPort: issuers}]
+{{- end }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -209,6 +243,8 @@ spec:
     metadata:
       labels:
         {{- include "vc.selector" "vc-manager" | nindent 8 }}
+      annotations:
+        checksum/settings: {{ toJson $settings | sha256sum }}
     spec:
       serviceAccountName: vc-manager
       nodeSelector: {{ include "vc.onLinux" .Values.manager.nodeSelector }}
@@ -237,13 +273,28 @@ spec:
             {{- with .Values.manager.serviceCidr }}
             - --service-cidr={{ . }}
             {{- end }}
+            - --settings=/etc/vc-manager/settings.json
+            {{- with $issuerURL }}
+            - --issuer-url={{ . }}
+            {{- end }}
+            {{- if $kubeconfigSecrets }}
+            - --kubeconfig-secrets
+            {{- end }}
+            {{- with .Values.manager.argoCDNamespace }}
+            - --argo-cd-namespace={{ . }}
+            {{- end }}
+          {{- with $backup.credentialsSecret }}
+          envFrom: [{secretRef: {name: {{ quote . }}}}]
+          {{- end }}
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
-          ports: [{name: admin, containerPort: 8080}]
+          ports: [{name: admin, containerPort: 8080}, {name: issuers, containerPort: 8081}]
           resources: {{ toJson .Values.manager.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             {{- include "vc.restricted" . | nindent 12 }}
+          volumeMounts: [{name: settings, mountPath: /etc/vc-manager}]
+      volumes: [{name: settings, configMap: {name: vc-manager}}]

@@ -22,6 +22,8 @@ rules:
     verbs: {{ $all }}
   - {apiGroups: [""], resources: [pods/status, pods/resize, pods/ephemeralcontainers], verbs: [update]}
   - {apiGroups: [""], resources: [nodes, persistentvolumes, events], verbs: [list, watch]}
+  # To note on a volume whose it is.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [patch]}
   - {apiGroups: [""], resources: [endpoints], verbs: [get, delete]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: {{ $all }}}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: {{ $all }}}

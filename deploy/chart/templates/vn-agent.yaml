@@ -73,6 +73,7 @@ spec:
             - --max-sessions={{ int $agent.limits.sessions }}
             - --max-sessions-per-second={{ int $agent.limits.sessionsPerSecond }}
             - --max-mib-per-second={{ int $agent.limits.mibPerSecond }}
+            - --meter-interval=30s
             - --drain-timeout={{ int $agent.drainSeconds }}s
             {{- if $agent.recording.hostPath }}
             - --recording-dir=/recordings

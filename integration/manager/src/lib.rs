@@ -2,6 +2,7 @@
 
 mod bare;
 mod syncer;
+mod token;
 mod witness;
 
 use std::path::{Path, PathBuf};
@@ -10,10 +11,11 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 pub use vc_harness::assert_contains;
-use vc_harness::{Cluster, Namespace, Run, eventually};
+use vc_harness::{Cluster, Namespace, Run, SYSTEM_NAMESPACE, eventually, lab};
 
 pub use crate::bare::BareControlPlane;
 pub use crate::syncer::SyncerOutage;
+pub use crate::token::token_part;
 pub use crate::witness::{Witness, throughout};
 
 /// A VirtualCluster of one test, in a namespace of its own, which takes it along when the test has passed.
@@ -90,6 +92,26 @@ impl Trial {
         json!({"apiVersion": "tenancy.x-k8s.io/v1alpha1", "kind": "VirtualCluster", "metadata": metadata, "spec": spec})
     }
 
+    /// `kubectl vc create -f`, with the chart's default ClusterVersion unless `spec` names another.
+    pub fn create_with(&self, mut spec: Value) -> Command {
+        if spec["clusterVersionName"].is_null() {
+            spec["clusterVersionName"] = "default".into();
+        }
+        let mut command = self.create(&["-f", "-"]);
+        command.input(self.manifest(spec).to_string());
+        command
+    }
+
+    #[track_caller]
+    pub fn patch_spec(&self, changes: Value) {
+        self.home.kubectl(&["patch", &self.object(), "--type=merge", "-p", &json!({"spec": changes}).to_string()]);
+    }
+
+    /// `NAMESPACE/NAME`
+    pub fn reference(&self) -> String {
+        format!("{}/{}", self.home.name(), self.name)
+    }
+
     pub fn kubeconfig(&self) -> PathBuf {
         self.folder.path().join("kubeconfig")
     }
@@ -151,4 +173,45 @@ pub fn secret_file(namespace: &Cluster, secret: &str, file: &str) -> String {
 /// `openssl x509` with these arguments, on a certificate in PEM.
 pub fn x509(certificate: &str, arguments: &[&str]) -> Result<String, String> {
     Command::new("openssl").args(["x509", "-noout"]).args(arguments).input(certificate).attempt()
+}
+
+/// The path of a program that `integration/manager/tool` knows.
+#[track_caller]
+pub fn tool(name: &str) -> String {
+    Command::new(lab::integration().join("manager/tool")).arg(name).succeeds()
+}
+
+/// What all pods of a daemon export on this port.
+pub fn metrics_of(daemon: &str, port: u16) -> Result<String, String> {
+    let system = Cluster::super_cluster().within(SYSTEM_NAMESPACE);
+    let pods =
+        system.try_kubectl(&["get", "pods", &format!("--selector=app.kubernetes.io/name={daemon}"), "-oname"])?;
+    let path = |pod: &str| {
+        format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/pods/{}:{port}/proxy/metrics", pod.trim_start_matches("pod/"))
+    };
+    pods.lines().map(|pod| system.try_kubectl(&["get", "--raw", &path(pod)]).map(|text| text + "\n")).collect()
+}
+
+/// The sum of the series that start like this.
+pub fn sum_of(metrics: &str, series: &str) -> Option<f64> {
+    let values = metrics
+        .lines()
+        .filter(|line| line.starts_with(series))
+        .filter_map(|line| line.rsplit(' ').next()?.parse().ok());
+    values.reduce(|sum: f64, value| sum + value)
+}
+
+/// A StatefulSet whose pod `NAME-0` has the claim `data-NAME-0` at `/data`.
+pub fn stateful(name: &str, class: &str) -> Value {
+    let labels = json!({"app": name});
+    let container = json!({
+        "name": "main", "image": vc_harness::BUSYBOX, "command": ["sleep", "10000"], "resources": vc_harness::some_cpu(),
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+    });
+    let claim = json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name}, "spec": {
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": {"containers": [container], "terminationGracePeriodSeconds": 1}},
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
+    }})
 }

@@ -9,15 +9,16 @@ use clap::{ArgGroup, Args};
 use kube::Api;
 use kube::api::Patch;
 use serde_json::json;
-use vc_tenancy::ClusterVersion;
+use vc_tenancy::{BootstrapKind, ClusterVersion};
 
 use crate::access::ServerOptions;
 use crate::api::{Explain, applying};
+use crate::manager_access::Companions;
 use crate::manifest::Manifest;
 use crate::output::print;
 use crate::private_file::Destination;
 use crate::sleep::Awake;
-use crate::super_cluster::{SuperCluster, Target, check_name};
+use crate::super_cluster::{Installation, SuperCluster, Target, check_name};
 use crate::wait::WaitOptions;
 
 /// The ClusterVersion that the chart installs.
@@ -50,13 +51,15 @@ pub struct Options {
     #[command(flatten)]
     server: ServerOptions,
     #[command(flatten)]
+    installation: Installation,
+    #[command(flatten)]
     wait: WaitOptions,
 }
 
 pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()> {
     let destination = options.output.clone().map(Destination::new).transpose()?;
     let target = match &options.filename {
-        Some(path) => from_file(cluster, path).await?,
+        Some(path) => from_file(cluster, path, &options.installation).await?,
         None => by_name(cluster, &options).await?,
     };
     let _awake = Awake::keep(&target, &mut target.get().await?).await?;
@@ -95,7 +98,7 @@ async fn by_name(cluster: &SuperCluster, options: &Options) -> anyhow::Result<Ta
     Ok(target)
 }
 
-async fn from_file(cluster: &SuperCluster, path: &Path) -> anyhow::Result<Target> {
+async fn from_file(cluster: &SuperCluster, path: &Path, installation: &Installation) -> anyhow::Result<Target> {
     ensure!(!path.to_string_lossy().contains("://"), "-f takes no URL; use `curl URL | kubectl vc create -f -`");
     let read = || if path == "-" { Manifest::read(io::stdin()) } else { Manifest::read(File::open(path)?) };
     let Manifest { virtual_cluster, cluster_versions } =
@@ -108,7 +111,13 @@ async fn from_file(cluster: &SuperCluster, path: &Path) -> anyhow::Result<Target
         let applied = versions.patch(&version.name, &applying(), &Patch::Apply(&version.json)).await;
         applied.explain(format_args!("can't create clusterversion/{}", version.name))?;
     }
-    target.apply(&virtual_cluster.json).await?;
+    let vc = target.apply(&virtual_cluster.json).await?;
+    let secrets = vc.spec.bootstrap.iter().filter(|source| source.kind == BootstrapKind::Secret);
+    let secrets: Vec<&str> = secrets.map(|source| source.name.as_str()).collect();
+    if !secrets.is_empty() {
+        let role = Companions { cluster, vc: &vc, name: &format!("{}-bootstrap", target.name) };
+        role.let_manager_read(&secrets, installation).await?;
+    }
     Ok(target)
 }
 

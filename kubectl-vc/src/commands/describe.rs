@@ -62,6 +62,7 @@ fn summary(vc: &VirtualCluster) -> String {
     let status = vc.status.clone().unwrap_or_default();
     let wanted = Some(vc.spec.cluster_version_name.clone()).filter(|name| !name.is_empty());
     let exposure = vc.spec.exposure.clone().unwrap_or_default();
+    let backup = status.backup.unwrap_or_default();
     let rows = [
         ("Name:", Some(vc.name_any())),
         ("Namespace:", vc.namespace()),
@@ -82,6 +83,18 @@ fn summary(vc: &VirtualCluster) -> String {
         ("Last kept awake:", vc.sleep_status().and_then(|sleep| sleep.obstacle.clone())),
         ("Wakes at:", vc.sleep_status().and_then(|sleep| Some(sleep.wake_at.as_ref()?.0.to_string()))),
         ("Cluster domain:", Some(vc.spec.domain().into())),
+        ("Token issuer:", status.issuer.map(|issuer| issuer.url)),
+        (
+            "OIDC providers:",
+            status.oidc.into_iter().map(|it| it.issuer_url).reduce(|all, next| format!("{all}, {next}")),
+        ),
+        ("Key rotation:", status.rotation.map(|it| format!("{:?} since {}", it.stage, it.since.0))),
+        (
+            "Last backup:",
+            backup.last_success.zip(backup.last_snapshot).map(|(time, url)| format!("{}, in {url}", time.0)),
+        ),
+        ("Backup due:", backup.due_at.map(|time| time.0.to_string())),
+        ("Backup fails:", backup.error),
         ("Restores:", (status.restore_count > 0).then(|| status.restore_count.to_string())),
     ];
     columns(rows.into_iter().filter_map(|(label, value)| Some([label.into(), value?])))

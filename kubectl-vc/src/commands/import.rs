@@ -5,17 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
-use kube::api::{DeleteParams, DynamicObject, Patch};
 use kube::config::Kubeconfig;
-use kube::core::ApiResource;
-use kube::{Api, Resource, ResourceExt};
-use serde_json::{Value, json};
-use vc_tenancy::{VirtualCluster, names};
+use serde_json::json;
+use vc_tenancy::names;
 
-use crate::api::{Explain, applying};
+use crate::manager_access::Companions;
 use crate::output::{print, yaml};
 use crate::super_cluster::{Installation, SuperCluster};
 use crate::wait::WaitOptions;
@@ -55,17 +51,12 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
     let name = format!("import-{}", names::short_hash(&format!("{} {files}", target.name), 16));
     let spec = json!({"imported": {"secretName": name}});
     let vc = if before.is_some() { target.patch(json!({"spec": spec})).await? } else { target.create(spec).await? };
-    let grant = Grant { cluster, vc: &vc, name: &name };
+    let grant = Companions { cluster, vc: &vc, name: &name };
     grant.apply::<Secret>(json!({"stringData": files})).await?;
-    let rule = json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": [name], "verbs": ["get"]});
-    grant.apply::<Role>(json!({"rules": [rule]})).await?;
-    let manager =
-        json!({"kind": "ServiceAccount", "name": "vc-manager", "namespace": options.installation.system_namespace});
-    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name});
-    grant.apply::<RoleBinding>(json!({"roleRef": role, "subjects": [manager]})).await?;
+    grant.let_manager_read(&[&name], &options.installation).await?;
 
     if let Some(old) = before.and_then(|vc| vc.spec.imported).filter(|old| old.secret_name != name) {
-        let old = Grant { name: &old.secret_name, ..grant };
+        let old = Companions { name: &old.secret_name, ..grant };
         tokio::try_join!(old.remove::<Secret>(), old.remove::<Role>(), old.remove::<RoleBinding>())?;
     }
     options.wait.until_ready(&target).await?;
@@ -81,39 +72,4 @@ fn current_context(path: &Path) -> anyhow::Result<String> {
     config.clusters.retain(|named| named.name == context.cluster);
     config.auth_infos.retain(|named| Some(&named.name) == context.user.as_ref());
     yaml(&config)
-}
-
-/// The Secret, and the Role and RoleBinding that let the manager read it. They go with their VirtualCluster.
-struct Grant<'a> {
-    cluster: &'a SuperCluster,
-    vc: &'a VirtualCluster,
-    name: &'a str,
-}
-
-impl Grant<'_> {
-    fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<DynamicObject> {
-        let namespace = self.vc.namespace().unwrap_or_default();
-        Api::namespaced_with(self.cluster.client.clone(), &namespace, &ApiResource::erase::<K>(&()))
-    }
-
-    async fn apply<K>(&self, mut object: Value) -> anyhow::Result<()>
-    where
-        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
-    {
-        (object["apiVersion"], object["kind"]) = (K::api_version(&()).into(), K::kind(&()).into());
-        object["metadata"] = json!({"name": self.name, "ownerReferences": [self.vc.owner_ref(&())]});
-        let applied = self.api::<K>().patch(self.name, &applying(), &Patch::Apply(object)).await;
-        applied.map(drop).explain(format_args!("can't create the {} for the credentials", K::kind(&())))
-    }
-
-    async fn remove<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> anyhow::Result<()> {
-        let (api, what) = (self.api::<K>(), "can't remove the previous credentials");
-        let found = api.get_opt(self.name).await.explain(what)?;
-        if found.is_some_and(|it| {
-            it.owner_references().iter().any(|owner| Some(&owner.uid) == self.vc.metadata.uid.as_ref())
-        }) {
-            api.delete_opt(self.name, &DeleteParams::default()).await.explain(what)?;
-        }
-        Ok(())
-    }
 }

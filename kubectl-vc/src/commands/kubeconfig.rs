@@ -9,6 +9,7 @@ use kube::config::Kubeconfig;
 
 use crate::access::{Entrance, ServerOptions, context_name};
 use crate::merge::{self, Addition};
+use crate::oidc;
 use crate::output::{print, printable};
 use crate::private_file::Destination;
 use crate::sleep::Awake;
@@ -28,6 +29,9 @@ pub struct Options {
     /// The merged context's name [default: vc-NAMESPACE-NAME]
     #[arg(long, requires = "merge", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     context_name: Option<String>,
+    /// Sign in with the tenant's OIDC provider, or this one of them, through `kubectl oidc-login`. It holds no credential
+    #[arg(long, value_name = "URL", require_equals = true, conflicts_with = "user")]
+    oidc: Option<Option<String>>,
     #[command(flatten)]
     server: ServerOptions,
     #[command(flatten)]
@@ -51,6 +55,9 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
 async fn fetch(cluster: &SuperCluster, target: &Target, options: &Options) -> anyhow::Result<Kubeconfig> {
     let mut vc = target.get().await?;
     let mut kubeconfig = options.server.kubeconfig(cluster, &vc).await?;
+    if let Some(url) = &options.oidc {
+        oidc::sign_in(&mut kubeconfig, &vc, url.as_deref())?;
+    }
     if let Some(user) = &options.user.user {
         let _awake = Awake::keep(target, &mut vc).await?;
         let tenant = Entrance::open(cluster, &vc, 0).await?;

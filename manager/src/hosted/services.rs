@@ -42,7 +42,7 @@ pub async fn ensure(
         let service = root.ensure(&manifest, live.remove(&manifest.name)).await?;
         if manifest.component == Component::ApiServer && is_load_balancer(&service) && !has_address(&service) {
             let message = format!("the LoadBalancer Service {} has been given no address yet", service.name_any());
-            findings.unexposed = Some(Cause::new("LoadBalancerPending", message));
+            findings.withheld = Some(Cause::new("LoadBalancerPending", message));
         }
         let address = service.spec.and_then(|spec| spec.cluster_ip?.parse::<IpAddr>().ok());
         addresses.extend(address.map(|address| (manifest.name, address)));

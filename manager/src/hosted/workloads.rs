@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
-use vc_tenancy::{VirtualCluster, reasons};
+use vc_tenancy::{Amounts, VirtualCluster, reasons};
 
-use super::rollout;
+use super::{requests, rollout};
 use crate::component::Component;
 use crate::diagnosis::{self, Evidence};
 use crate::halt::{Cause, Halt};
@@ -117,6 +117,10 @@ impl Workloads {
             false => Err(Cause::new("Stopped", format!("{} is stopped", component.name()))),
         };
         templates.iter().map(|template| (template.component, health(template.component))).collect()
+    }
+
+    pub fn requests(&self, templates: &Templates) -> Amounts {
+        requests::sum(templates.iter().filter_map(|it| Some((self.sets.get(&it.component)?, it.replicas()))))
     }
 
     /// An error while pods are being replaced, with a cause if one of them is stuck.

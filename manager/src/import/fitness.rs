@@ -8,7 +8,7 @@ use kube::{Api, Client, ResourceExt};
 use vc_tenancy::keys;
 
 use crate::halt::Halt;
-use crate::tenant::ServiceRange;
+use crate::service_range::ServiceRange;
 
 /// A scheduler renews its Lease every two seconds. The rest is for clocks that differ.
 const SCHEDULER_SILENCE: SignedDuration = SignedDuration::from_secs(30);

@@ -42,11 +42,16 @@ pub struct Authority {
 impl Authority {
     /// A new CA, as the Secret that keeps it.
     pub fn generate(secret_name: &str, common_name: &str, now: OffsetDateTime) -> Result<Secret, Halt> {
-        let mut params = parameters(common_name, now, Duration::days(AUTHORITY_DAYS))?;
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-        let key = new_key()?;
+        let (params, key) = (authority_parameters(common_name, now)?, new_key()?);
         Ok(secret(secret_name, [(CERTIFICATE, params.self_signed(&key)?.pem()), (KEY, key.serialize_pem())]))
+    }
+
+    /// A new CA's certificate and key, and the same certificate as this CA signs it.
+    pub fn successor(&self, common_name: &str, now: OffsetDateTime) -> Result<[String; 3], Halt> {
+        let (key, mut link) = (new_key()?, authority_parameters(common_name, now)?);
+        link.use_authority_key_identifier_extension = true;
+        let own = authority_parameters(common_name, now)?.self_signed(&key)?;
+        Ok([own.pem(), key.serialize_pem(), link.signed_by(&key, &self.issuer)?.pem()])
     }
 
     pub fn from_secret(secret: &Secret) -> Result<Self, Halt> {
@@ -85,6 +90,13 @@ impl Authority {
 
 pub fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
+fn authority_parameters(common_name: &str, now: OffsetDateTime) -> Result<CertificateParams, Halt> {
+    let mut params = parameters(common_name, now, Duration::days(AUTHORITY_DAYS))?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+    Ok(params)
 }
 
 fn parameters(common_name: &str, now: OffsetDateTime, life: Duration) -> Result<CertificateParams, Halt> {

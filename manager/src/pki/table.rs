@@ -8,7 +8,8 @@ use vc_tenancy::control_plane::{API_PORT, ETCD_CLIENT, TOKEN_KEY, USERS_CA};
 
 use super::authority::{Subject, Usage};
 use crate::component::Component;
-use crate::secrets::{KUBELET_CLIENT, VN_AGENT_CA};
+use crate::oidc;
+use crate::secrets::{AUTHENTICATION, KUBELET_CLIENT, SERVING, VN_AGENT_CA};
 use crate::template::{Addresses, Templates};
 use crate::tenant::Tenant;
 
@@ -23,6 +24,8 @@ pub enum Recipe {
     TokenKey,
     /// Someone else's CA certificate.
     Trust(String),
+    /// Settings, under the Secret's name.
+    File(String),
     Certificate(Leaf),
     Kubeconfig {
         user: Leaf,
@@ -43,7 +46,7 @@ impl Recipe {
     pub fn leaf(&self) -> Option<&Leaf> {
         match self {
             Self::Certificate(leaf) | Self::Kubeconfig { user: leaf, .. } => Some(leaf),
-            Self::Authority(_) | Self::TokenKey | Self::Trust(_) => None,
+            Self::Authority(_) | Self::TokenKey | Self::Trust(_) | Self::File(_) => None,
         }
     }
 
@@ -79,7 +82,8 @@ pub fn recipes(
         (FRONT_PROXY, Recipe::Authority("front-proxy-ca")),
         (TOKEN_KEY, Recipe::TokenKey),
         (VN_AGENT_CA, Recipe::Trust(vn_agent_ca.into())),
-        ("apiserver-serving", server(USERS_CA, "kube-apiserver", Usage::Server, &api_hosts)),
+        (AUTHENTICATION, Recipe::File(oidc::configuration(&tenant.oidc))),
+        (SERVING, server(USERS_CA, "kube-apiserver", Usage::Server, &api_hosts)),
         (KUBELET_CLIENT, client(USERS_CA, &tenant.key)),
         ("etcd-server", server(ETCD, "kube-etcd", Usage::Both, &etcd_hosts)),
         (ETCD_CLIENT, client(ETCD, "kube-apiserver-etcd-client")),
@@ -112,6 +116,7 @@ fn api_hosts(tenant: &Tenant, templates: &Templates, addresses: Addresses) -> Ve
         tenant.owner.vc_name.clone(),
         addresses.api_server.to_string(),
     ]);
+    hosts.extend(templates.own_issuer(tenant).map(|_| tenant.issuer_host()));
     hosts.extend(tenant.extra_names.clone());
     hosts.extend(tenant.gateway.iter().map(|gateway| gateway.name.clone()));
     hosts

@@ -94,3 +94,66 @@ fn a_signing_key_that_has_gone_missing_is_not_replaced() {
     secrets.remove("serviceaccount-rsa");
     assert_eq!(crate::fixtures::refusal(require_signing_keys(&secrets)).reason, "KeyMissing");
 }
+
+fn is_verified(secrets: &Secrets, authorities: &str) -> bool {
+    use rustls::client::WebPkiServerVerifier;
+    use rustls::client::danger::ServerCertVerifier;
+
+    let parse = |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect::<Vec<_>>();
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(parse(authorities));
+    #[expect(deprecated, reason = "ring is the project's one provider")]
+    let provider = rustls::crypto::ring::default_provider().into();
+    let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build().unwrap();
+    let chain = parse(text(&secrets["apiserver-serving"], CERTIFICATE).unwrap());
+    let now = std::time::Duration::from_secs(day(9).unix_timestamp().unsigned_abs());
+    let now = rustls::pki_types::UnixTime::since_unix_epoch(now);
+    verifier.verify_server_cert(&chain[0], &chain[1..], &"kubernetes".try_into().unwrap(), &[], now).is_ok()
+}
+
+#[test]
+fn through_two_rotations_every_earlier_trust_verifies_the_apiserver_and_in_the_end_only_new_keys_are_trusted() {
+    use vc_tenancy::RotationStage::{Announcing, Done, Overlapping, Switching};
+
+    let templates = templates_mounting(&OURS);
+    let mut secrets = issued(&templates);
+    let file = |secrets: &Secrets, name: &str, file| text(&secrets[name], file).unwrap().to_owned();
+    let trusted = |secrets: &Secrets| {
+        [file(secrets, "apiserver-serving", TRUST), file(secrets, "serviceaccount-rsa", CERTIFICATE)]
+    };
+    let mut known = Vec::new();
+    for round in 1..=2 {
+        let old = trusted(&secrets);
+        for stage in [Announcing, Switching, Overlapping, Done] {
+            known.push(trusted(&secrets)[0].clone());
+            rotation::apply(stage, &mut secrets, day(round)).unwrap();
+            assert_eq!(rotation::apply(stage, &mut secrets, day(round)), Ok(vec![]), "{stage:?} again");
+            pass(&tenant(), &templates, &mut secrets, day(round));
+            assert!(known.iter().all(|authorities| is_verified(&secrets, authorities)), "{stage:?}");
+            let new = trusted(&secrets);
+            assert_eq!([new[0].contains(&old[0]), new[1].contains(&old[1])], [stage != Done; 2], "{stage:?}");
+            let signer = rcgen::KeyPair::from_pem(&file(&secrets, "serviceaccount-rsa", KEY)).unwrap();
+            assert!(new[1].starts_with(&signer.public_key_pem()), "{stage:?}");
+        }
+    }
+    assert!(!is_verified(&secrets, &trusted(&issued(&templates))[0]));
+}
+
+#[test]
+fn earlier_issuers_stay_and_what_is_no_name_goes() {
+    let (templates, shared) = (
+        crate::fixtures::templates_with(&["--service-account-issuer=https://id.example/$(VC_NAME)"]),
+        tenant().shared_issuer(),
+    );
+    let mut secrets = issued(&templates);
+    let restored = "https://id.example/blue $(POD_IP) a,b https://id.example/red";
+    secrets
+        .get_mut("serviceaccount-rsa")
+        .unwrap()
+        .annotations_mut()
+        .insert(vc_tenancy::keys::ISSUERS.into(), restored.into());
+    let names = issuers::names(&tenant(), &templates, &secrets);
+    assert_eq!(names, ["https://id.example/red", "https://id.example/blue", &shared]);
+    assert_eq!([(); 2].map(|()| issuers::record(&names, &mut secrets)), [true, false]);
+    assert_eq!(issuers::names(&tenant(), &original_templates(), &Secrets::new()), [shared]);
+}

@@ -2,29 +2,22 @@
 
 use std::time::Duration;
 
-use croner::parser::{CronParser, Seconds, Year};
 use k8s_openapi::api::batch::v1::CronJob;
 use k8s_openapi::jiff::Timestamp;
 
+use crate::cron;
+
 /// A run that is this recent may not have its Job yet.
 const JUST_MISSED: Duration = Duration::from_secs(10);
-const MAX_SCHEDULE: usize = 512;
 
 /// `Ok(None)` if it never does.
 pub fn next_run(job: &CronJob, now: Timestamp) -> anyhow::Result<Option<Timestamp>> {
     let Some(spec) = job.spec.as_ref().filter(|spec| spec.suspend != Some(true)) else { return Ok(None) };
-    anyhow::ensure!(spec.schedule.len() <= MAX_SCHEDULE, "it is too long");
     let last = job.status.as_ref().and_then(|status| status.last_schedule_time.as_ref());
     let last = last.or(job.metadata.creation_timestamp.as_ref()).map_or(now, |time| time.0);
-    if let Some(interval) = spec.schedule.strip_prefix("@every ") {
-        return Ok(last.checked_add(humantime::parse_duration(interval)?).ok());
-    }
-    let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true).build();
-    // The time zone of a controller-manager is UTC. This crate has another version of jiff than Kubernetes' types.
-    let start = jiff::Timestamp::from_second(last.max(now - JUST_MISSED).as_second())?;
-    let start = start.in_tz(spec.time_zone.as_deref().unwrap_or("UTC"))?;
-    let next = parser.parse(&spec.schedule)?.find_next_occurrence(&start, false).ok();
-    Ok(next.map(|next| Timestamp::from_second(next.timestamp().as_second())).transpose()?)
+    let start = if cron::interval(&spec.schedule)?.is_some() { last } else { last.max(now - JUST_MISSED) };
+    // The time zone of a controller-manager is UTC.
+    cron::next(&spec.schedule, spec.time_zone.as_deref().unwrap_or("UTC"), start)
 }
 
 #[cfg(test)]

@@ -16,6 +16,15 @@ impl Container {
         self.args.push(format!("--{name}={value}"));
     }
 
+    /// The values that a flag has, each time that it is given.
+    pub fn flag_values(&self, name: &str) -> Vec<&str> {
+        let words: Vec<&str> = self.command.iter().chain(&self.args).map(String::as_str).collect();
+        let flags = words.iter().enumerate().filter(|(_, word)| is_flag(word, name));
+        flags
+            .filter_map(|(index, word)| word.split_once('=').map(|it| it.1).or(words.get(index + 1).copied()))
+            .collect()
+    }
+
     /// Sets a flag unless the template does.
     pub fn default_flag(&mut self, name: &str, value: &str) {
         if !self.command.iter().chain(&self.args).any(|word| is_flag(word, name)) {
@@ -61,6 +70,12 @@ mod tests {
             prop_assert_eq!(container.args.pop().unwrap(), "--a-b=2");
             prop_assert_eq!(container.command, words(&command, |is_it| !is_it));
             prop_assert_eq!(container.args, words(&args, |is_it| !is_it));
+        }
+
+        #[test]
+        fn every_spelling_is_read(command in flags(), args in flags()) {
+            let given = command.iter().chain(&args).filter(|flag| flag.0).count();
+            prop_assert_eq!(container(&command, &args).flag_values("a-b").join(""), "1".repeat(given));
         }
 
         #[test]

@@ -7,13 +7,13 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 use serde::Serialize;
 use serde_json::{Value, json};
-use vc_tenancy::control_plane::{API_PORT, ETCD_PORT, IN_CLUSTER_PORT_NAME, LOAD_BALANCER};
+use vc_tenancy::control_plane::{API_PORT, ETCD_PORT, IN_CLUSTER_PORT_NAME, LOAD_BALANCER, USERS_CA};
 use vc_tenancy::{ServiceType, keys, names};
 
-use super::Template;
 use super::shape::PodSpec;
+use super::{Template, issuer};
 use crate::component::Component;
-use crate::secrets::{KUBELET_CLIENT, Secrets, TRUST, VN_AGENT_CA, text};
+use crate::secrets::{AUTHENTICATION, KUBELET_CLIENT, Secrets, TRUST, VN_AGENT_CA, text};
 use crate::tenant::Tenant;
 
 /// An annotation: the hash of the object as rendered. An object that has the right one is not written again.
@@ -108,10 +108,11 @@ impl Template {
         // In order, the members of etcd would wait for each other, and a broken pod would block its own repair.
         set.spec.rest.insert("podManagementPolicy".into(), "Parallel".into());
         let pod = &mut set.spec.template;
-        self.adapt(&mut pod.spec, tenant, addresses);
+        self.adapt(&mut pod.spec, tenant, addresses, secrets);
         let labels = [(keys::CLUSTER, tenant.key.as_str()), (keys::COMPONENT, self.component.name())];
         pod.metadata.labels.get_or_insert_default().extend(labels.map(|(key, value)| (key.into(), value.into())));
-        for (name, secret) in pod.spec.mounted_secrets().filter_map(|name| Some((name, secrets.get(name)?))) {
+        let read_at_start = pod.spec.mounted_secrets().filter(|name| *name != AUTHENTICATION);
+        for (name, secret) in read_at_start.filter_map(|name| Some((name, secrets.get(name)?))) {
             // etcd reads its certificate at every handshake, and restarts only for another CA.
             let trust = text(secret, TRUST).filter(|_| self.component == Component::Etcd);
             let hash =
@@ -124,7 +125,7 @@ impl Template {
         self.manifest(tenant, ("apps/v1", "StatefulSet"), self.component.name(), set.metadata, set.spec)
     }
 
-    fn adapt(&self, pod: &mut PodSpec, tenant: &Tenant, addresses: Addresses) {
+    fn adapt(&self, pod: &mut PodSpec, tenant: &Tenant, addresses: Addresses, secrets: &Secrets) {
         pod.rest.insert("automountServiceAccountToken".into(), false.into());
         let Some(main) = pod.containers.first_mut() else { return };
         // The end of the log is how a crash gets its cause into the status.
@@ -138,10 +139,7 @@ impl Template {
                 if let Some(etcd) = addresses.etcd {
                     main.default_flag("etcd-servers", &format!("https://{}", SocketAddr::new(etcd, ETCD_PORT)));
                 }
-                main.default_flag(
-                    "service-account-issuer",
-                    &format!("https://kubernetes.default.svc.{}", tenant.domain),
-                );
+                issuer::set(main, tenant, secrets);
                 for argument in &mut main.args {
                     *argument = argument.replace(SERVICE_IP, &addresses.api_server.to_string());
                 }
@@ -162,7 +160,15 @@ impl Template {
                 let volume = |secret| json!({"name": format!("vc-{secret}"), "secret": {"secretName": secret}});
                 pod.volumes.extend([VN_AGENT_CA, KUBELET_CLIENT].map(volume));
             }
-            Component::ControllerManager | Component::Scheduler => {}
+            Component::ControllerManager => {
+                // During a rotation, pods are to get both CAs.
+                let has_two = secrets.get(USERS_CA).is_some_and(|secret| text(secret, TRUST).is_some());
+                let folder = main.flag_values("root-ca-file").last().and_then(|file| file.strip_suffix("/tls.crt"));
+                if let Some(both) = folder.filter(|_| has_two).map(|folder| format!("{folder}/{TRUST}")) {
+                    main.force_flag("root-ca-file", &both);
+                }
+            }
+            Component::Scheduler => {}
         }
     }
 

@@ -3,7 +3,7 @@
 mod selection;
 
 use serde_json::{Value, json};
-use syncer_cache::api::Deletion;
+use syncer_cache::api::{Deletion, Resource};
 use syncer_cache::{Part, Side};
 use syncer_engine::{Context, Handler, Interest, Next, Outcome, Pair, Problem};
 use syncer_translate::grants::SNAPSHOTS;
@@ -11,11 +11,14 @@ use syncer_translate::json::{Json, is_set};
 use syncer_translate::policy::quantity::Quantity;
 use syncer_translate::policy::quota::{Amount, Usage};
 use syncer_translate::{Key, Refusal, refuse, withheld};
+use vc_tenancy::{keys, names};
 
 use self::selection::SELECTED_NODE;
 use crate::catalog::{CLAIM, STORAGE_CLASS, VOLUME, claim_of};
 use crate::{classes, deletions, offers};
 
+const SNAPSHOT_GROUP: &str = "snapshot.storage.k8s.io";
+const VOLUME_SNAPSHOTS: Resource = Resource::new("snapshot.storage.k8s.io/v1", "VolumeSnapshot", "volumesnapshots");
 const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 /// The older spelling of `storageClassName`, which wins where a claim has both.
@@ -77,7 +80,7 @@ fn sources(spec: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn is_snapshot(source: &Value) -> bool {
-    source["kind"] == "VolumeSnapshot" && source["apiGroup"] == "snapshot.storage.k8s.io"
+    source["kind"] == "VolumeSnapshot" && source["apiGroup"] == SNAPSHOT_GROUP
 }
 
 /// A snapshot that is being kept, or that the operator took, is not the tenant's to read.
@@ -91,6 +94,23 @@ fn await_snapshot(tenant: &Context, namespace: &str, spec: &Value) -> Result<(),
         }
     }
     Ok(())
+}
+
+/// The VolumeSnapshot that a restore has made for this claim. The claim's annotation only says where to look: the proof
+/// is the snapshot's, which no tenant can set.
+async fn restored_from<'a>(pair: &Pair<'_>, claim: &'a Value) -> Result<Option<&'a str>, Problem> {
+    let named = claim["metadata"]["annotations"][keys::RESTORED_FROM].as_str();
+    let Some(name) = named.filter(|name| names::is_dns_label(name)) else { return Ok(None) };
+    pair.tenant.prepared_namespace(pair.key.namespace())?;
+    let snapshot =
+        pair.tenant.super_cluster.api.get(&VOLUME_SNAPSHOTS, &Key::new(pair.target.namespace(), name)).await?;
+    if snapshot.is_none_or(|snapshot| snapshot["metadata"]["annotations"][keys::FOR_CLAIM] != pair.key.name()) {
+        refuse!(
+            "no restore has made the VolumeSnapshot {name} for this claim; remove {} for an empty volume",
+            keys::RESTORED_FROM
+        );
+    }
+    Ok(Some(name))
 }
 
 /// Always a name, or the super cluster would apply a default that may not be public.
@@ -142,6 +162,10 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
     if pair.copy.is_none() {
         await_snapshot(tenant, key.namespace(), &claim["spec"])?;
         desired.at("spec").set("storageClassName", class_of(tenant, &claim)?);
+        if let Some(snapshot) = restored_from(&pair, &claim).await? {
+            let source = json!({"apiGroup": SNAPSHOT_GROUP, "kind": "VolumeSnapshot", "name": snapshot});
+            desired.at("spec").set("dataSource", source);
+        }
     }
     let mut copy = pair.apply_with(&desired, |copy| take_size(copy, &claim)).await?.value();
     if let Some(node) = selection::for_copy(tenant, key, &claim, &copy) {

@@ -25,6 +25,8 @@ const LABEL: &str = "tenancy.x-k8s.io/tokens";
 const POD_NAME: &str = "tenancy.x-k8s.io/pod";
 const REFRESH_AT: &str = "tenancy.x-k8s.io/refresh-at";
 const DIGEST: &str = "tenancy.x-k8s.io/digest";
+/// Absent while the tenant has its first key.
+const KEY_ROTATIONS: &str = "tenancy.x-k8s.io/key-rotations";
 const TOKEN_REQUEST: Resource = Resource::new("authentication.k8s.io/v1", "TokenRequest", "token");
 /// As with a kubelet, no token is older than a day.
 const REFRESH_SECONDS: std::ops::RangeInclusive<i64> = 60..=24 * 3600;
@@ -107,7 +109,10 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
     };
 
     let seconds_left = seconds_since(&annotations[REFRESH_AT]).map_or(0, |overdue| -overdue);
-    if seconds_left > 0 && annotations[DIGEST] == summary["digest"] {
+    if seconds_left > 0
+        && annotations[KEY_ROTATIONS] == key_rotations(tenant)
+        && annotations[DIGEST] == summary["digest"]
+    {
         return Ok(Next::After(Duration::from_secs(seconds_left.min(*REFRESH_SECONDS.end()).unsigned_abs())));
     }
     if !has_ended(&copy.value()) {
@@ -117,6 +122,10 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
         replace(tenant, &secret, issue(tenant, &pod, &object).await?).await?;
     }
     Ok(Next::Rest)
+}
+
+fn key_rotations(tenant: &Context) -> Value {
+    Some(tenant.profile.key_rotations).filter(|count| *count > 0).map(|count| count.to_string()).into()
 }
 
 async fn issue(tenant: &Context, pod: &Entry, object: &Value) -> Result<Value, Problem> {
@@ -141,12 +150,13 @@ async fn issue(tenant: &Context, pod: &Entry, object: &Value) -> Result<Value, P
         refresh_in = refresh_in.min(lifetime / 3 * 2).max(*REFRESH_SECONDS.start());
     }
     let target = tenant.target(TOKENS, &key_for(&pod.key, &pod.uid));
-    let annotations = json!({
+    let mut annotations = json!({
         keys::UID: pod.uid,
         POD_NAME: pod.key.name(),
         REFRESH_AT: timestamp(clock::now() + SignedDuration::from_secs(refresh_in)),
         DIGEST: content_digest(&secret, CONTENT),
     });
+    annotations.set(KEY_ROTATIONS, key_rotations(tenant));
     let metadata = json!({"namespace": target.namespace(), "name": target.name(), "labels": {LABEL: "true"}, "annotations": annotations});
     secret.set("metadata", metadata);
     Ok(secret)

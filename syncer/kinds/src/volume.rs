@@ -6,6 +6,7 @@ use syncer_cache::{Change, Entry, Kind, Part};
 use syncer_engine::{Context, Handler, Next, Outcome, Platform, mirror, mirrored_metadata};
 use syncer_translate::json::Json;
 use syncer_translate::{Key, Refusal, refuse};
+use vc_tenancy::keys;
 
 use crate::catalog::{BOUND_TO, CLAIM, VOLUME, claim_of};
 
@@ -22,7 +23,7 @@ fn audience(platform: &Platform, change: &Change) -> Option<Vec<String>> {
 
 /// An edit would be undone, and a tenant that believes in it may delete a claim whose data it means to keep.
 fn check(tenant: &Context, volume: &Value) -> Result<(), Refusal> {
-    let origin = volume["metadata"]["annotations"][vc_tenancy::keys::UID].text();
+    let origin = volume["metadata"]["annotations"][keys::UID].text();
     let source = tenant.super_cluster.cached(VOLUME, &Key::of(volume)).filter(|source| *source.uid == *origin);
     let policy = |volume: &Value| volume["spec"]["persistentVolumeReclaimPolicy"].clone();
     if source.is_some_and(|source| policy(&source.value()) != policy(volume)) {
@@ -40,7 +41,8 @@ fn sources(tenant: &Context, _: Kind) -> Vec<Key> {
 
 async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
     let source = tenant.super_cluster.cached(VOLUME, key);
-    let desired = source.and_then(|source| Some(translate(&source, claim_reference(tenant, &source)?)));
+    let desired = source.as_ref().and_then(|source| Some(translate(source, claim_reference(tenant, source)?)));
+    let own = source.filter(|_| desired.is_some());
     let edit = |image: &mut Value, desired: &Value| image.at("spec").copy_from(&desired["spec"], MUTABLE);
     let image = mirror(tenant, VOLUME, key, desired.as_ref(), edit).await?;
     match (image, desired) {
@@ -53,7 +55,25 @@ async fn reconcile(tenant: &Context, key: &Key) -> Outcome {
         (_, None) => release_finalizers(tenant, key).await?,
         _ => {}
     }
+    if let Some(volume) = own {
+        mark_owner(tenant, &volume).await?;
+    }
     Ok(Next::Rest)
+}
+
+/// A retained volume outlasts its claim and its namespace. This is then all that shows whose data it holds.
+async fn mark_owner(tenant: &Context, volume: &Entry) -> Result<(), ApiError> {
+    let mut object = volume.value();
+    let copy = claim_of(volume).and_then(|claim| tenant.super_cluster.cached(CLAIM, claim));
+    let Some(copy) = copy.filter(|copy| object["spec"]["claimRef"]["uid"] == *copy.uid) else { return Ok(()) };
+    let before = object.at("metadata").unset("annotations");
+    let mut annotations = before.clone();
+    annotations.set(keys::OWNER, tenant.profile.to_string());
+    annotations.set(keys::CLAIM_UID, &*copy.uid);
+    if annotations != before {
+        tenant.super_cluster.patch(VOLUME, Part::Main, volume, ("/metadata/annotations", annotations)).await?;
+    }
+    Ok(())
 }
 
 /// The tenant's controller-manager holds on to a volume that looks bound, and nothing there would ever unbind it.
@@ -83,7 +103,7 @@ fn claim_reference(tenant: &Context, source: &Entry) -> Option<Value> {
 
 fn translate(source: &Entry, claim: Value) -> Value {
     let volume = source.value();
-    let driver = volume["spec"]["csi"]["driver"].as_str().unwrap_or(vc_tenancy::keys::DOMAIN);
+    let driver = volume["spec"]["csi"]["driver"].as_str().unwrap_or(keys::DOMAIN);
     let mut spec = json!({"csi": {"driver": driver, "volumeHandle": source.key.name()}});
     spec.copy_from(&volume["spec"], MUTABLE);
     spec.copy_from(&volume["spec"], &["volumeMode", "nodeAffinity"]);

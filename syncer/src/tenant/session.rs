@@ -105,7 +105,13 @@ impl Session {
             (cluster.namespace().unwrap_or_default(), cluster.name_any(), grants::all(&engine.platform));
         let grants: Vec<_> =
             all.iter().filter(|grant| grant.matches(&namespace, &name)).map(TenantGrant::revision).collect();
-        fingerprint(&json!([cluster.spec, status, kubeconfig::digest(&engine.platform, cluster), grants]))
+        fingerprint(&json!([
+            cluster.spec,
+            status,
+            Profile::identity(cluster),
+            kubeconfig::digest(&engine.platform, cluster),
+            grants
+        ]))
     }
 }
 

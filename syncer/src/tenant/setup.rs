@@ -2,6 +2,7 @@
 
 mod dns;
 mod endpoint;
+mod issuer;
 mod objects;
 mod service_ranges;
 
@@ -37,6 +38,7 @@ pub async fn ensure(tenant: &Context, identity: &Identity) -> anyhow::Result<()>
         endpoint::await_webhook(tenant).await.context("the tenant's apiserver does not reach the syncer's webhook")?;
     }
     dns::ensure_service(tenant).await.context("can't create the Service kube-dns")?;
+    issuer::ensure(tenant).await.context("can't create the Service of the token issuer")?;
     api_server::place(tenant).await.context("can't give the Service kubernetes the apiserver's address")?;
     tenant.state::<IsSetUp>().0.store(true, Relaxed);
     Ok(())

@@ -3,7 +3,6 @@
 mod amounts;
 pub mod pod;
 mod pod_security;
-pub mod quantity;
 pub mod quota;
 pub mod ranges;
 pub mod survey;
@@ -11,3 +10,4 @@ mod values;
 
 pub use self::pod_security::Level;
 pub use self::values::{Allowlist, Network, Policy};
+pub use vc_tenancy::quantity;

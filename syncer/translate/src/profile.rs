@@ -31,6 +31,12 @@ pub struct Profile {
     pub kube_system_uid: Option<String>,
     /// A tenant that was restored shares no history with what it was before.
     pub restore_count: u32,
+    /// What its ServiceAccount tokens have in `iss`.
+    pub token_issuer: Option<String>,
+    /// Tokens that were issued at another count are signed by a key that is about to go.
+    pub key_rotations: u32,
+    /// The OIDC providers that its apiserver has to reach.
+    pub providers: Vec<Uri>,
     /// Differs between two profiles if anything in them does.
     pub fingerprint: u64,
 }
@@ -59,7 +65,7 @@ impl Profile {
         let own_quota: Option<Limits> = serde_json::from_value(json!(spec.quota)).context("spec.quota is not valid")?;
         let inputs = (&status.cluster_namespace, &status.api_server, &status.kube_system_uid, status.restore_count);
         Ok(Self {
-            fingerprint: fingerprint(&json!([spec, inputs, imported_at, grants.report])),
+            fingerprint: fingerprint(&json!([spec, inputs, Self::identity(tenant), imported_at, grants.report])),
             uid: metadata.uid.unwrap_or_default(),
             namespace,
             name,
@@ -81,7 +87,17 @@ impl Profile {
             },
             kube_system_uid: status.kube_system_uid,
             restore_count: status.restore_count,
+            token_issuer: status.issuer.map(|issuer| issuer.url),
+            key_rotations: status.rotation.map_or(0, |rotation| rotation.count),
+            providers: status.oidc.iter().filter_map(|provider| provider.issuer_url.parse().ok()).collect(),
         })
+    }
+
+    /// What a profile takes from the status about tokens.
+    pub fn identity(tenant: &VirtualCluster) -> Value {
+        let Some(status) = &tenant.status else { return Value::Null };
+        let providers: Vec<_> = status.oidc.iter().map(|provider| &provider.issuer_url).collect();
+        json!([status.issuer.as_ref().map(|it| &it.url), status.rotation.as_ref().map_or(0, |it| it.count), providers])
     }
 
     pub fn super_namespace(&self, namespace: &str) -> String {

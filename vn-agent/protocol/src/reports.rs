@@ -16,7 +16,7 @@ pub fn filter(report: Report, node_wide: &[u8], pods: &[Arc<PodNames>]) -> serde
     match report {
         Report::Pods => json::pod_list(node_wide, &pods),
         Report::Summary => json::summary(node_wide, &pods),
-        Report::ResourceMetrics | Report::CadvisorMetrics => {
+        Report::ResourceMetrics | Report::CadvisorMetrics | Report::KubeletMetrics | Report::ProbeMetrics => {
             Ok(metrics::filter(&String::from_utf8_lossy(node_wide), &pods))
         }
     }

@@ -22,10 +22,19 @@ pub enum Report {
     Summary,
     ResourceMetrics,
     CadvisorMetrics,
+    KubeletMetrics,
+    ProbeMetrics,
 }
 
 impl Report {
-    pub const ALL: [Self; 4] = [Self::Pods, Self::Summary, Self::ResourceMetrics, Self::CadvisorMetrics];
+    pub const ALL: [Self; 6] = [
+        Self::Pods,
+        Self::Summary,
+        Self::ResourceMetrics,
+        Self::CadvisorMetrics,
+        Self::KubeletMetrics,
+        Self::ProbeMetrics,
+    ];
 
     pub fn path(self) -> &'static str {
         match self {
@@ -33,6 +42,8 @@ impl Report {
             Self::Summary => "/stats/summary",
             Self::ResourceMetrics => "/metrics/resource",
             Self::CadvisorMetrics => "/metrics/cadvisor",
+            Self::KubeletMetrics => "/metrics",
+            Self::ProbeMetrics => "/metrics/probes",
         }
     }
 }

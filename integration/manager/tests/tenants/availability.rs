@@ -1,11 +1,11 @@
 //! The ClusterVersion `default-ha`.
 
 use manager_integration::{Trial, Witness};
-use vc_harness::{Run, eventually};
+use vc_harness::{DEADLINE, Run, eventually, eventually_within};
 
 #[test]
 #[ignore = "slow: starts seven pods, and replaces each"]
-fn three_members_and_two_apiservers_survive_the_loss_of_any_one_pod() {
+fn three_members_and_two_apiservers_survive_the_loss_of_any_one_pod_or_volume() {
     let trial = Trial::running("available", &["--cluster-version=default-ha"]);
     let (tenant, root, witness) = (trial.tenant(), trial.root(), Witness::new(trial.tenant()));
     assert_eq!(root.field("poddisruptionbudgets", ".items[*].spec.maxUnavailable"), "1 1 1");
@@ -27,6 +27,30 @@ fn three_members_and_two_apiservers_survive_the_loss_of_any_one_pod() {
         root.kubectl(&["annotate", "statefulsets", "--all", "--overwrite", &format!("lost={pod}")]);
         root.await_condition(&format!("pod/{pod}"), "Ready");
     }
+
+    // The second loss leaves a majority only if the first new member has really joined.
+    for member in ["etcd-0", "etcd-2"] {
+        let (pod, claim) = (format!("pod/{member}"), format!("pvc/data-{member}"));
+        root.kubectl(&["delete", &claim, &pod, "--grace-period=1", "--timeout=180s"]);
+        eventually_within(3 * DEADLINE, "a new member", || {
+            let log = root.try_kubectl(&[
+                "exec",
+                &pod,
+                "--",
+                "etcdctl",
+                "--endpoints=https://127.0.0.1:2379",
+                "--cacert=/pki/ca.crt",
+                "--cert=/pki/tls.crt",
+                "--key=/pki/tls.key",
+                "get",
+                "/registry/configmaps/default/witness",
+                "--keys-only",
+            ])?;
+            log.contains("witness").then_some(()).ok_or(log)
+        });
+        witness.testify();
+    }
+    trial.create(&["available"]).succeeds();
 
     let file = trial.folder.path().join("snapshot");
     trial.vc("snapshot", &["-o"]).arg(&file).succeeds();

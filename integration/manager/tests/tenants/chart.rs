@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use manager_integration::assert_contains;
+use manager_integration::{assert_contains, metrics_of};
 use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, Tenant, eventually, eventually_eq, lab};
 
 const METRIC_PREFIXES: [&str; 5] = ["vc_manager_", "vc_gateway_", "syncer_", "vn_agent_", "kata_routes_"];
@@ -24,6 +24,10 @@ fn a_mistyped_or_impossible_value_is_named() {
         ("clusterVersion.apiServer.serviceType=Public", "serviceType"),
         ("gateway.enabled=true", "gateway.domain"),
         ("gateway.limits.sourceRat=5", "sourceRat"),
+        ("backup.url=s3://bucket", "backup.recipients"),
+        ("backup.recipients[0]=AGE-SECRET-KEY-1", "recipients"),
+        ("oidc[0].issuerURL=https://id.example", "clientID"),
+        ("serviceAccountIssuer.url=http://id.example", "url"),
         ("firewall.mode=on", "mode"),
         ("firewall.mode=true", "mode"),
         ("syncer.tenants.default/red.nodePrts=true", "nodePrts"),
@@ -45,6 +49,7 @@ fn every_pod_of_the_chart_keeps_off_windows_nodes() {
 fn values_from_before_the_firewall_give_it_to_every_node() {
     let older = [
         "--set=firewall=null,gateway=null,syncer.helperImage=null,kataRoutes.rootless=null",
+        "--set=backup=null,oidc=null,serviceAccountIssuer=null,clusterVersion.apiServer.audit=null",
         r#"--set-json=kataRoutes.nodeSelector={"katacontainers.io/kata-runtime":"true"}"#,
         r#"--set-json=kataRoutes.tolerations=[{"operator":"Exists"}]"#,
     ];
@@ -75,6 +80,19 @@ fn a_grace_period_of_the_operators_takes_the_trust_in_nodes_away() {
 }
 
 #[test]
+fn an_operators_own_flags_and_an_old_kubernetes_keep_ours_out() {
+    let has = |setting: &str| {
+        let chart = template(&["--set-json", &format!("clusterVersion.apiServer.{setting}")]).succeeds();
+        ["- --authentication-config", "- --audit-policy-file", "- --service-account-issuer"]
+            .map(|flag| chart.contains(flag))
+    };
+    assert_eq!(has("extraArgs=[]"), [true; 3]);
+    assert_eq!(has(r#"extraArgs=["--oidc-client-id=a"]"#), [false, true, true]);
+    assert_eq!(has(r#"image="kube-apiserver:v1.29.9""#), [false, true, true]);
+    assert_eq!(has(r#"extraArgs=["--audit-policy-file=/a", "--service-account-issuer=b"]"#), [true, false, false]);
+}
+
+#[test]
 fn a_request_above_the_default_memory_limit_takes_the_limit_along() {
     let apiserver =
         |setting: &str| template(&[&format!("--set=clusterVersion.apiServer.resources.{setting}")]).succeeds();
@@ -91,26 +109,18 @@ fn the_daemons_critical_pods_count_against_the_quota_that_gke_demands() {
 
 /// The series that the daemons' pods declare.
 fn exported() -> Result<BTreeSet<String>, String> {
-    let system = Cluster::super_cluster().within(SYSTEM_NAMESPACE);
     let mut names = BTreeSet::new();
     for (daemon, port) in
         [("vc-manager", 8080), ("vc-gateway", 8080), ("vc-syncer", 8080), ("vn-agent", 10551), ("kata-routes", 10561)]
     {
-        let pods = system.kubectl(&["get", "pods", &format!("--selector=app.kubernetes.io/name={daemon}"), "-oname"]);
-        for pod in pods.lines().map(|pod| format!("{}:{port}", pod.trim_start_matches("pod/"))) {
-            let text = system.try_kubectl(&[
-                "get",
-                "--raw",
-                &format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/pods/{pod}/proxy/metrics"),
-            ])?;
-            for (name, type_) in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')) {
-                let suffixes: &[&str] = match type_ {
-                    "counter" => &["_total"],
-                    "histogram" => &["_bucket", "_sum", "_count"],
-                    _ => &[""],
-                };
-                names.extend(suffixes.iter().map(|suffix| format!("{name}{suffix}")));
-            }
+        let text = metrics_of(daemon, port)?;
+        for (name, type_) in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')) {
+            let suffixes: &[&str] = match type_ {
+                "counter" => &["_total"],
+                "histogram" => &["_bucket", "_sum", "_count"],
+                _ => &[""],
+            };
+            names.extend(suffixes.iter().map(|suffix| format!("{name}{suffix}")));
         }
     }
     Ok(names)

@@ -3,15 +3,15 @@
 use std::fs;
 use std::path::Path;
 
-use manager_integration::{Trial, Witness, assert_contains, container};
+use manager_integration::{Trial, Witness, assert_contains, container, metrics_of, sum_of};
 use serde_json::json;
-use vc_harness::{Run, eventually, lab};
+use vc_harness::{Run, eventually};
 
-const QUOTA_MIB: usize = 16;
+const QUOTA_MIB: usize = 32;
 
 #[test]
 #[ignore = "slow: starts a control plane twice"]
-fn a_full_and_an_emptied_etcd_are_named_and_their_cures_work() {
+fn history_is_dropped_in_time_and_a_full_or_emptied_etcd_is_named_and_cured() {
     let trial = Trial::new("shop");
     let version = trial.cluster_version(|spec| {
         let flags = container(spec, "etcd")["args"].as_array_mut().unwrap();
@@ -21,33 +21,63 @@ fn a_full_and_an_emptied_etcd_are_named_and_their_cures_work() {
     let (witness, file) = (Witness::new(trial.tenant()), trial.folder.path().join("snapshot"));
     trial.vc("snapshot", &["-o"]).arg(&file).succeeds();
 
+    history_never_fills_it(&trial);
     fill_and_cure(&trial);
     empty_and_cure(&trial, &file);
     witness.testify();
 }
 
 fn doctor(trial: &Trial) -> String {
-    trial.vc("doctor", &["--no-probes"]).attempt().unwrap_err()
+    trial.vc("doctor", &["--no-probes"]).attempt().unwrap_or_else(|report| report)
+}
+
+fn large(name: &str) -> String {
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"a": "a".repeat(1_000_000)}}).to_string()
+}
+
+/// The share of its quota that etcd's file takes, as the alert has it.
+fn await_fullness(trial: &Trial, wanted: impl Fn(f64) -> bool) {
+    eventually("etcd's size", || {
+        let metrics = metrics_of("vc-manager", 8080)?;
+        let bytes = |name| sum_of(&metrics, &format!("vc_manager_etcd_{name}_bytes{{tenant=\"{}\"", trial.reference()));
+        let share = bytes("size").zip(bytes("quota")).map(|(size, quota)| size / quota);
+        share.filter(|share| wanted(*share)).ok_or(format!("{share:?}"))
+    });
+}
+
+fn history_never_fills_it(trial: &Trial) {
+    let (tenant, root) = (trial.tenant(), trial.root());
+    tenant.command(&["create", "--filename=-"]).input(large("edited")).succeeds();
+    let volume = root.field("pvc/data-etcd-0", ".spec.volumeName");
+    let file = format!("{}/data/member/snap/db", root.field(&format!("pv/{volume}"), ".spec.hostPath.path"));
+    let share = || fs::metadata(&file).unwrap().len() as f64 / (QUOTA_MIB << 20) as f64;
+    for round in 0..2 {
+        // Each edit leaves a whole copy in etcd's history.
+        for edit in (0..QUOTA_MIB).take_while(|_| share() < 0.65) {
+            tenant.kubectl(&["label", "--overwrite", "secret/edited", &format!("n={round}-{edit}")]);
+        }
+        eventually("the file to shrink", || (share() < 0.4).then_some(()).ok_or(share()));
+    }
 }
 
 fn fill_and_cure(trial: &Trial) {
     let tenant = trial.tenant();
-    let data = json!({"a": "a".repeat(1_000_000)});
-    let large = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "large"}, "data": data});
-    tenant.command(&["create", "--filename=-"]).input(large.to_string()).succeeds();
-    // Each edit leaves a whole copy in etcd's history.
-    let edit = |round: usize| tenant.try_kubectl(&["label", "--overwrite", "configmap/large", &format!("n={round}")]);
-    let refusal = (1..4 * QUOTA_MIB).find_map(|round| edit(round).err()).expect("etcd fills up");
-    assert_contains(&refusal, "database space exceeded");
-    trial.poke();
-    trial.await_status("Running", "EtcdFull", "A full etcd");
-    assert_contains(&doctor(trial), "Fix: run etcdctl's `compact`");
+    let create =
+        |number: usize| tenant.command(&["create", "--filename=-"]).input(large(&format!("large-{number}"))).attempt();
+    let mut numbers = 0..;
+    // Until no history is left to make room.
+    eventually("etcd to stay full", || {
+        let refusal =
+            numbers.by_ref().take(2 * QUOTA_MIB).find_map(|number| create(number).err()).expect("etcd fills up");
+        assert_contains(&refusal, "database space exceeded");
+        await_fullness(trial, |share| share > 0.8);
+        trial.poke();
+        doctor(trial).contains("Fix: delete large objects").then_some(()).ok_or("it has room again")
+    });
 
-    let page = fs::read_to_string(lab::integration().join("../docs/troubleshooting.md")).unwrap();
-    let cure = page.split_once("## A full etcd").unwrap().1.split("```").nth(1).unwrap().strip_prefix("sh").unwrap();
-    let cure = cure.replace("get vc shop", &format!("get vc shop -n {}", trial.home.name()));
-    trial.home.program("bash").args(["-ec", &cure]).succeeds();
-    eventually("a write", || edit(0));
+    tenant.kubectl(&["delete", "secrets", "--all"]);
+    eventually("a write", || create(0));
+    await_fullness(trial, |share| share < 0.4);
     trial.await_status("Running", "TenantControlPlaneRunning", "");
 }
 

@@ -217,6 +217,7 @@ fn doctor_sends_packets_between_tenants_and_to_the_resolver_and_cleans_up() {
         "a kata pod of default/alpha",
         "ok    isolation: no connection passes to or from a pod of the super cluster",
         "ok    isolation: no connection passes to or from tenant default/alpha",
+        "ok    cluster DNS: it knows a new Service",
         "ok    outside DNS: the resolver answers that outside.example exists",
     ] {
         assert_contains(&report, words);

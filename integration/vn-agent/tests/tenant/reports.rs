@@ -18,7 +18,7 @@ fn reports_show_the_tenants_own_pods_and_containers_alone() {
     let secrets =
         [theirs.name(), &alpha.root_namespace(), &super_uid, "operators-own", "vc-system", "systemContainers"];
 
-    for path in ["/pods", "/stats/summary", "/metrics/resource", "/metrics/cadvisor"] {
+    for path in ["/pods", "/stats/summary", "/metrics/resource", "/metrics/cadvisor", "/metrics"] {
         let holding = |cluster: &Cluster, wanted: &[&str]| {
             eventually(&format!("{path} to hold {wanted:?}"), || {
                 through_node(cluster, path).and_then(|text| {
@@ -42,7 +42,8 @@ fn reports_show_the_tenants_own_pods_and_containers_alone() {
     for namespace in [theirs.name(), &beta.super_namespace(theirs.name())] {
         assert!(through_node(&alpha, &format!("/containerLogs/{namespace}/p/p")).unwrap_err().contains("NotFound"));
     }
-    for path in ["/logs/", "/configz", "/metrics", "/runningpods/", "/debug/pprof/", "/run/a/b/c", "/checkpoint/a/b/c"]
+    for path in
+        ["/logs/", "/configz", "/metrics/slis", "/runningpods/", "/debug/pprof/", "/run/a/b/c", "/checkpoint/a/b/c"]
     {
         assert!(through_node(&alpha, path).unwrap_err().contains("not open to tenants"), "{path}");
     }

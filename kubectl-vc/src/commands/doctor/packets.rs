@@ -5,12 +5,12 @@
 //! belongs to no tenant, nor with those of the tenant that was checked before.
 
 use std::net::SocketAddr;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use futures::future::{join_all, try_join_all};
-use k8s_openapi::api::core::v1::{Namespace, Pod, ServiceAccount};
+use k8s_openapi::api::core::v1::{Namespace, Pod, Service, ServiceAccount};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use vc_tenancy::{VirtualCluster, names};
@@ -27,6 +27,8 @@ const PROBES: [&str; 2] = ["first", "second"];
 const PATIENT_SECONDS: u8 = 20;
 /// For one that must not. A lost SYN is sent again within this.
 const SILENT_SECONDS: u8 = 3;
+/// A DNS server remembers for a few seconds that a name did not exist.
+const DNS_PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Args)]
 #[group(id = "packets")]
@@ -137,9 +139,13 @@ impl<'a> Survey<'a> {
             }
             self.isolation(&own, &outsider, settings.admits(vc, self.system)).await.map(Finding::Sound)
         };
-        let (isolation, dns) = tokio::join!(isolation, self.outside_dns(vc, &own));
+        let (isolation, names, dns) =
+            tokio::join!(isolation, cluster_dns(visit, vc, &own[0]), self.outside_dns(vc, &own));
         let fix = "set the chart's firewall.mode to enforce; if it is, `kata-routes trace` and `diff` tell more";
         report.weigh("isolation", isolation, fix)?;
+        let fix = "if its logs show that the apiserver refuses it, or it the apiserver, run `kubectl -n kube-system \
+                   rollout restart deployment/coredns` in the tenant";
+        report.add("cluster DNS", names, fix)?;
         let fix = "see the logs of the tenant's CoreDNS, and `kata-routes drops`. If the nodes' resolver knows only \
                    your own names, give one with --outside-name";
         report.add("outside DNS", dns, fix)?;
@@ -229,6 +235,24 @@ impl<'a> Survey<'a> {
         let answer = answers.with_context(|| format!("can't resolve {name}"))?.pop().unwrap_or_default();
         Ok(format!("the resolver answers that {name} {answer}"))
     }
+}
+
+/// A DNS server that has lost its apiserver stays ready, and answers from what it knew. Only a new name shows that.
+async fn cluster_dns(visit: &Visit, vc: &VirtualCluster, probe: &Probe) -> anyhow::Result<String> {
+    if !vc.spec.installs_dns() {
+        return Ok("DNS is turned off in the spec".into());
+    }
+    let domain = vc.spec.domain();
+    // Such a Service counts against no quota.
+    let spec = json!({"type": "ExternalName", "externalName": format!("kubernetes.default.svc.{domain}")});
+    let services = Api::<Service>::namespaced(visit.access.client.clone(), &visit.name);
+    probes::create(&services, json!({"metadata": {"name": "probe"}, "spec": spec})).await?;
+    let (name, start) = (format!("probe.{}.svc.{domain}", visit.name), Instant::now());
+    while probe.resolves(&name).await? != "exists" {
+        ensure!(start.elapsed() < DNS_PATIENCE, "the tenant's DNS does not learn of a new Service");
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    Ok("it knows a new Service".into())
 }
 
 /// In each address family that both have.

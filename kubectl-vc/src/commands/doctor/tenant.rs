@@ -54,6 +54,14 @@ pub async fn check(
         _ => format!("mend what the message names; `kubectl -n {root} describe pods` tells more"),
     };
     report.add("control plane", control_plane(vc), &fix)?;
+    if let Some(backup) = vc.backup().filter(|_| vc.spec.backup.is_some()) {
+        let last = backup
+            .last_success
+            .as_ref()
+            .map_or("none has been taken yet".into(), |time| format!("the last is from {}", time.0));
+        let state = backup.error.as_ref().map_or(Ok(last.clone()), |error| Err(anyhow!("{error}; {last}")));
+        report.add("backup", state, "mend what the message names; the chart's backup says where they go")?;
+    }
     if !vc.is_served() {
         return Ok(None);
     }
@@ -107,10 +115,7 @@ fn etcd_fault(vc: &VirtualCluster, name: &str) -> Option<(anyhow::Error, String)
     let fix = match ready.reason.as_str() {
         reasons::STATE_LOST if vc.spec.imported.is_some() => "restore the control plane's etcd where it runs".into(),
         reasons::STATE_LOST => format!("kubectl vc restore {name} -f SNAPSHOT"),
-        reasons::ETCD_FULL => format!(
-            "run etcdctl's `compact`, `defrag` and `alarm disarm` in the etcd pods of {}",
-            vc.cluster_key().unwrap_or_default()
-        ),
+        reasons::ETCD_FULL => "delete large objects in the tenant, or raise etcd's --quota-backend-bytes".into(),
         _ => return None,
     };
     Some((anyhow!("{}", ready.message), fix))
@@ -118,6 +123,7 @@ fn etcd_fault(vc: &VirtualCluster, name: &str) -> Option<(anyhow::Error, String)
 
 fn control_plane(vc: &VirtualCluster) -> anyhow::Result<String> {
     ensure!(vc.is_served(), "it is {:?}: {}", vc.phase(), State::of(vc).message());
+    ensure!(!vc.spec.recovering, "its controllers are off; let `kubectl vc restore` finish, or repeat it");
     if let Some(unmet) = CONTROL_PLANE.iter().filter_map(|type_| vc.condition(type_)).find(|it| it.status != "True") {
         bail!("{}", unmet.message);
     }

@@ -22,7 +22,7 @@ use crate::api::Explain;
 use crate::output::{columns, print};
 use crate::private_file::PrivateFile;
 use crate::sleep::Awake;
-use crate::snapshot::save::save;
+use crate::snapshot::save;
 use crate::super_cluster::{SuperCluster, Target};
 use crate::wait::WaitOptions;
 
@@ -120,7 +120,7 @@ impl FleetOptions {
             anyhow::Ok(Member { target, from: plan::running_name(vc).into(), to: name.into(), step })
         };
         let mut members: Vec<Member> =
-            stream::iter(&tenants).map(|vc| assess(vc)).buffered(READS_AT_ONCE).try_collect().await?;
+            stream::iter(&tenants).map(assess).buffered(READS_AT_ONCE).try_collect().await?;
         members.sort_by(|one, other| one.step.cmp(&other.step));
         Ok(members)
     }
@@ -136,7 +136,7 @@ impl FleetOptions {
         let _awake = Awake::keep(target, &mut vc).await?;
         if !self.no_snapshot {
             let file = self.new_snapshot_file(target)?;
-            save(cluster, target, &vc, &file).await?;
+            save(cluster, &vc, &[], &file).await?;
             report(&format!("is saved in {file}"))?;
         }
         tenant::upgrade(target, &vc, to, wait).await

@@ -160,8 +160,9 @@ fn plan_openings(tenant: &Context, bounds: &Bounds<'_>, namespace: &str, super_n
 }
 
 pub async fn fence_control_plane(tenant: &Context) -> Result<(), Problem> {
-    let profile = &tenant.profile;
-    ensure_all(tenant, &profile.cluster_key, boundary::around_control_plane(profile, &tenant.platform.namespace)).await
+    let (profile, survey) = (&tenant.profile, surveyor::survey(&tenant.platform));
+    let specs = boundary::around_control_plane(&Bounds::new(profile, &survey), &tenant.platform.namespace);
+    ensure_all(tenant, &profile.cluster_key, specs).await
 }
 
 async fn ensure_all(tenant: &Context, namespace: &str, specs: [Value; boundary::NAMES.len()]) -> Result<(), Problem> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use http::Method;
 use serde_json::{Value, json};
-use syncer_cache::api::{ApiError, Deletion, Resource};
+use syncer_cache::api::{Deletion, Resource};
 use syncer_engine::Context;
 use syncer_kinds::catalog::{CONFIG_MAP, SERVICE};
 use syncer_kinds::grants;
@@ -15,7 +15,7 @@ use syncer_translate::json::Json;
 use tokio::time::Instant;
 use vc_tenancy::{SYNCER, keys};
 
-use super::objects::{contains, is_ours, object};
+use super::objects::{is_ours, object, put, replace};
 use crate::tenant::admission::PROBE;
 use crate::tenant::identity::{Endpoint, Identity, service_name};
 use crate::tenant::resource_metrics::METRICS_GROUP;
@@ -69,26 +69,6 @@ pub async fn ensure(tenant: &Context, identity: &Identity) -> anyhow::Result<()>
         replace(tenant, &API_SERVICES, existing, object(&API_SERVICES, &key, metrics)).await?;
     }
     Ok(())
-}
-
-async fn put(tenant: &Context, resource: &Resource, key: &Key, fields: Value) -> Result<(), ApiError> {
-    replace(tenant, resource, tenant.cluster.api.get(resource, key).await?, object(resource, key, fields)).await
-}
-
-async fn replace(
-    tenant: &Context,
-    resource: &Resource,
-    existing: Option<Value>,
-    mut desired: Value,
-) -> Result<(), ApiError> {
-    match existing {
-        None => tenant.cluster.api.create(resource, &desired).await.map(drop),
-        Some(existing) if contains(&existing, &desired) => Ok(()),
-        Some(existing) => {
-            desired.at("metadata").copy_from(&existing["metadata"], &["resourceVersion"]);
-            tenant.cluster.api.update(resource, &desired).await.map(drop)
-        }
-    }
 }
 
 fn webhook(name: &str, client: &Value, rules: &[(&str, &[&str], &[&str])], condition: &str) -> Value {

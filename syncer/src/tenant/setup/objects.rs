@@ -1,7 +1,8 @@
 //! The objects that the syncer installs.
 
 use serde_json::Value;
-use syncer_cache::api::Resource;
+use syncer_cache::api::{ApiError, Resource};
+use syncer_engine::Context;
 use syncer_translate::Key;
 use syncer_translate::json::Json;
 use vc_tenancy::SYNCER;
@@ -22,8 +23,28 @@ pub fn is_ours(object: &Value) -> bool {
     object["metadata"]["labels"][MANAGED_BY] == SYNCER
 }
 
+pub async fn put(tenant: &Context, resource: &Resource, key: &Key, fields: Value) -> Result<(), ApiError> {
+    replace(tenant, resource, tenant.cluster.api.get(resource, key).await?, object(resource, key, fields)).await
+}
+
+pub async fn replace(
+    tenant: &Context,
+    resource: &Resource,
+    existing: Option<Value>,
+    mut desired: Value,
+) -> Result<(), ApiError> {
+    match existing {
+        None => tenant.cluster.api.create(resource, &desired).await.map(drop),
+        Some(existing) if contains(&existing, &desired) => Ok(()),
+        Some(existing) => {
+            desired.at("metadata").copy_from(&existing["metadata"], &["resourceVersion"]);
+            tenant.cluster.api.update(resource, &desired).await.map(drop)
+        }
+    }
+}
+
 /// Whether `whole` has everything that `part` has. An apiserver fills in defaults.
-pub fn contains(whole: &Value, part: &Value) -> bool {
+fn contains(whole: &Value, part: &Value) -> bool {
     match part {
         Value::Object(members) => members.iter().all(|(key, member)| contains(&whole[key], member)),
         Value::Array(items) => {

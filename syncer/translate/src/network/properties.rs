@@ -199,7 +199,7 @@ impl Shared {
             policies.extend(boundary::around_pods(&bounds).map(|spec| (target.clone(), spec)));
         }
         let root = &profile.cluster_key;
-        policies.extend(boundary::around_control_plane(profile, "vc-system").map(|spec| (root.clone(), spec)));
+        policies.extend(boundary::around_control_plane(&bounds, "vc-system").map(|spec| (root.clone(), spec)));
 
         let pods = cluster.pods.iter().map(|(namespace, labels)| {
             let own = cluster.policies.iter().filter(|(home, _)| home == namespace);

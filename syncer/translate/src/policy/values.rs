@@ -55,6 +55,9 @@ pub struct Network {
     pub allowed_ranges: Vec<IpNet>,
     pub resolvers: Vec<IpNet>,
     pub control_plane_ranges: Vec<IpNet>,
+    /// `helm upgrade --reuse-values` brings no default for it.
+    #[serde(default)]
+    pub issuer_ranges: Vec<IpNet>,
     pub ingress_namespaces: Vec<String>,
 }
 

@@ -1,10 +1,13 @@
-//! `/metrics/resource` and `/metrics/cadvisor`, in the Prometheus text format.
+//! `/metrics` and the routes below it, in the Prometheus text format.
 
 use super::pods::Pods;
 
 /// The series without a pod that metrics-server needs.
 const NODE_SERIES: [&str; 4] =
     ["node_cpu_usage_seconds_total", "node_memory_working_set_bytes", "resource_scrape_error", "scrape_error"];
+/// The kubelet's version, which the tenant's Node shows too.
+const BUILD_INFO: &str = "kubernetes_build_info";
+const OF_CLAIMS: &str = "kubelet_volume_stats_";
 
 pub(super) fn filter(node_wide: &str, pods: &Pods) -> String {
     let mut kept = String::new();
@@ -28,6 +31,15 @@ fn tenant_sample(line: &str, pods: &Pods) -> Option<String> {
     let Some(rest) = rest.strip_prefix('{') else { return NODE_SERIES.contains(&name).then(|| line.to_owned()) };
     let labels = labels(rest)?;
     let label = |wanted| labels.iter().find_map(|&(name, value)| (name == wanted).then_some(value));
+    if name == BUILD_INFO {
+        return Some(line.to_owned());
+    }
+    if name.starts_with(OF_CLAIMS) {
+        let names = pods.any_in(label("namespace")?)?;
+        let claim = label("persistentvolumeclaim")?;
+        let (namespace, value) = (&names.tenant_namespace, line.rsplit_once('}')?.1);
+        return Some(format!("{name}{{namespace=\"{namespace}\",persistentvolumeclaim=\"{claim}\"}}{value}"));
+    }
     let names = pods.get(label("namespace")?, label("pod")?)?;
     // The pod's own cgroup and its sandbox have no container name, or "POD".
     let container = label("container").unwrap_or_default();

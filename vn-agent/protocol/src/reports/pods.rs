@@ -12,6 +12,10 @@ impl<'a> Pods<'a> {
         Self(pods.iter().map(|pod| ((pod.super_namespace.as_str(), pod.name.as_str()), &**pod)).collect())
     }
 
+    pub(super) fn any_in(&self, super_namespace: &str) -> Option<&'a PodNames> {
+        self.0.values().find(|pod| pod.super_namespace == super_namespace).copied()
+    }
+
     pub(super) fn get(&self, super_namespace: &str, name: &str) -> Option<&'a PodNames> {
         self.0.get(&(super_namespace, name)).copied()
     }

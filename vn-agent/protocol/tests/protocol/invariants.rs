@@ -121,8 +121,9 @@ pub fn report(input: &[u8]) {
     }
     let metrics = reports::filter(Report::CadvisorMetrics, input, &[pod()]).expect("any text will do");
     let of_node = |line: &str| line.find(' ').is_some_and(|space| !line[..space].contains('{'));
-    for line in metrics.lines().filter(|line| !of_node(line)) {
-        assert!(line.contains("namespace=\"shop\"") && line.contains("pod=\"web\""), "{line}");
+    for line in metrics.lines().filter(|line| !of_node(line) && !line.starts_with("kubernetes_build_info{")) {
+        let is_its_own = line.contains("pod=\"web\"") || line.starts_with("kubelet_volume_stats_");
+        assert!(line.contains("namespace=\"shop\"") && is_its_own, "{line}");
     }
 }
 

@@ -22,6 +22,16 @@ fn metrics_keep_the_tenants_series_under_its_names() {
 }
 
 #[test]
+fn of_the_kubelets_own_metrics_a_tenant_gets_the_version_and_its_claims() {
+    let claim = |namespace| {
+        format!("kubelet_volume_stats_used_bytes{{namespace=\"{namespace}\",persistentvolumeclaim=\"data\"}} 7\n")
+    };
+    let version = "kubernetes_build_info{minor=\"34\"} 1\n";
+    let node_wide = format!("kubelet_running_pods 9\n{}{}{version}", claim("other"), claim(SUPER_NAMESPACE));
+    assert_eq!(filter(Report::KubeletMetrics, node_wide.as_bytes(), &[pod()]).unwrap(), claim("shop") + version);
+}
+
+#[test]
 fn a_summary_keeps_the_tenants_pods_containers_and_claims() {
     let entry = |namespace, uid, containers: &[&str]| {
         json!({

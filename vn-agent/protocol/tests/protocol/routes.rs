@@ -45,7 +45,7 @@ fn each_route_has_its_form_for_both_upstreams() {
 
 #[test]
 fn everything_else_is_refused() {
-    let closed = "/ /logs/ /logs/syslog /run/ns/p/c /checkpoint/ns/p/c /configz /flagz /statusz /metrics /metrics/probes \
+    let closed = "/ /logs/ /logs/syslog /run/ns/p/c /checkpoint/ns/p/c /configz /flagz /statusz \
                   /metrics/slis /runningpods/ /debug/pprof/ /pods/../configz //pods /%70ods /exec/ns/p/a/b/c";
     for path in closed.split(' ') {
         assert_eq!(upstream(Dialect::Kubelet, path), Err(403), "{path}");

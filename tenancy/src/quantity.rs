@@ -73,10 +73,10 @@ impl TryFrom<Value> for Quantity {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
     use serde_json::json;
 
     use super::*;
-    use crate::testing::seeded;
 
     #[test]
     fn every_notation_is_read() {
@@ -91,7 +91,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded())]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
         fn what_is_written_is_read_back(amount in 0..9000u64, shift in 0..40u32) {

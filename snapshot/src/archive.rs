@@ -24,6 +24,12 @@ pub struct Header {
     pub taken_at: String,
     #[prost(message, repeated, tag = "4")]
     pub keys: Vec<KeyPair>,
+    /// The issuers whose tokens the tenant accepted, joined by spaces.
+    #[prost(string, tag = "5")]
+    pub issuers: String,
+    /// The label of the VolumeSnapshots that were taken with it, if it is a backup.
+    #[prost(string, tag = "6")]
+    pub backup: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

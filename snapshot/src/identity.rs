@@ -1,6 +1,6 @@
 //! Tells from etcd's entries whether they are a certain cluster's, by the UID of its `kube-system`.
 
-use super::archive::Entry;
+use crate::archive::Entry;
 
 /// How a value starts that the apiserver has encrypted.
 const ENCRYPTED: &[u8] = b"k8s:enc:";
