@@ -1,5 +1,6 @@
 //! Claims that the snapshot has as bound. Each gets one line that says what it has now.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
@@ -35,12 +36,12 @@ pub async fn recover(
     };
     claims.retain(|claim| volume_of(claim).is_some() && lasts(claim));
     let (sources, start) = (Sources::new(&cluster.client, heritage), Instant::now());
-    let mut homes = cluster.namespaces_of(vc).await?;
+    let mut homes = current_homes(cluster, vc, recreation).await?;
     while claims.iter().filter_map(ResourceExt::namespace).any(|it| !homes.contains_key(&it))
         && start.elapsed() < PATIENCE
     {
         tokio::time::sleep(POLL).await;
-        homes = cluster.namespaces_of(vc).await?;
+        homes = current_homes(cluster, vc, recreation).await?;
     }
     for claim in claims {
         let outcome = match homes.get(&claim.namespace().unwrap_or_default()) {
@@ -50,6 +51,23 @@ pub async fn recover(
         print(&format!("{} {outcome}", described(&claim)))?;
     }
     Ok(())
+}
+
+/// The super namespaces, without those from before the restore, which the syncer is about to delete and make anew.
+async fn current_homes(
+    cluster: &SuperCluster,
+    vc: &VirtualCluster,
+    recreation: &Recreation,
+) -> anyhow::Result<BTreeMap<String, Namespace>> {
+    let originals = Api::<Namespace>::all(recreation.tenant.clone()).list_metadata(&ListParams::default()).await;
+    let originals = originals.explain("can't list the tenant's namespaces")?;
+    let uids: BTreeSet<String> = originals.iter().filter_map(ResourceExt::uid).collect();
+    let mut homes = cluster.namespaces_of(vc).await?;
+    homes.retain(|_, home| {
+        home.metadata.deletion_timestamp.is_none()
+            && home.annotations().get(keys::UID).is_some_and(|it| uids.contains(it))
+    });
+    Ok(homes)
 }
 
 async fn recover_one(
