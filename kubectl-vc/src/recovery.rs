@@ -9,12 +9,20 @@ mod recreation;
 mod services;
 mod sources;
 
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::timeout;
 use vc_snapshot::archive::Header;
-use vc_tenancy::VirtualCluster;
+use vc_tenancy::{API_SERVER_READY, VirtualCluster, reasons};
 
 use self::recreation::Recreation;
 use crate::access::Entrance;
-use crate::super_cluster::SuperCluster;
+use crate::super_cluster::{SuperCluster, Target};
+use crate::wait::{State, WaitOptions, current};
+
+/// How long the syncer gets to attach with the tenant's webhooks and quotas in force.
+const UNAIDED: Duration = Duration::from_secs(20);
 
 /// Whose data a restore may hand over.
 pub struct Heritage<'a> {
@@ -24,12 +32,36 @@ pub struct Heritage<'a> {
     pub header: &'a Header,
 }
 
-pub async fn run(cluster: &SuperCluster, vc: &VirtualCluster, heritage: &Heritage<'_>) -> anyhow::Result<()> {
-    let entrance = Entrance::open(cluster, vc, 0).await?;
+pub async fn run(
+    cluster: &SuperCluster,
+    target: &Target,
+    wait: &WaitOptions,
+    heritage: &Heritage<'_>,
+) -> anyhow::Result<()> {
+    let has_api_server = |vc: &VirtualCluster| match current(vc, API_SERVER_READY) {
+        Some(condition) if condition.status == "True" => State::Ready,
+        _ => State::of(vc).unless_ready("the apiserver is starting"),
+    };
+    let entrance = Entrance::open(cluster, &wait.until(target, has_api_server).await?, 0).await?;
     let mut recreation = Recreation::new(entrance.client().await?);
     let outcome = async {
-        services::recover(cluster, vc, &mut recreation).await?;
-        claims::recover(cluster, vc, heritage, &mut recreation).await
+        let vc = await_syncer(target, wait, &mut recreation).await?;
+        services::recover(cluster, &vc, &mut recreation).await?;
+        claims::recover(cluster, &vc, heritage, &mut recreation).await
     };
     outcome.await.and(recreation.finish().await)
+}
+
+/// It has Services of its own to make anew, which the tenant's webhooks and quotas can hold up as they can ours.
+async fn await_syncer(
+    target: &Target,
+    wait: &WaitOptions,
+    recreation: &mut Recreation,
+) -> anyhow::Result<VirtualCluster> {
+    let mut attached = pin!(wait.until_reason(target, reasons::READY_FOR_RECOVERY));
+    if let Ok(outcome) = timeout(UNAIDED, &mut attached).await {
+        return outcome;
+    }
+    recreation.suspend_obstacles().await?;
+    attached.await
 }

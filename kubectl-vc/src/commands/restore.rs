@@ -70,8 +70,7 @@ pub async fn run(cluster: &SuperCluster, options: Options) -> anyhow::Result<()>
         snapshot::connect(cluster, root).await?.replace_all(std::iter::from_fn(|| reader.entry().transpose())).await?;
         keys.store().await?;
         target.patch(json!({"spec": {"restoring": null, "recovering": true}})).await?;
-        let vc = options.wait.until_reason(&target, reasons::READY_FOR_RECOVERY).await?;
-        recovery::run(cluster, &vc, &heritage).await?;
+        recovery::run(cluster, &target, &options.wait, &heritage).await?;
         target.patch(json!({"spec": {"recovering": null}})).await
     };
     if let Err(error) = load.await {

@@ -99,7 +99,7 @@ impl Recreation {
     }
 
     /// The tenant's own webhooks may have no pods yet, and no controller gives a deleted object's quota back.
-    async fn suspend_obstacles(&mut self) -> anyhow::Result<()> {
+    pub async fn suspend_obstacles(&mut self) -> anyhow::Result<()> {
         if self.suspended.is_some() {
             return Ok(());
         }

@@ -32,7 +32,6 @@ fn a_clone_has_dns_and_services_of_its_own_and_none_of_the_sources_data() {
         "clientConfig": {"service": {"namespace": "default", "name": "absent"}},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["services"], "operations": ["CREATE"]}],
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "default"}},
-        "matchConditions": [{"name": "theirs", "expression": "object.metadata.name != 'kubernetes'"}],
     });
     let kind = "ValidatingWebhookConfiguration";
     tenant.apply(json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "dead"}, "webhooks": [webhook]}));

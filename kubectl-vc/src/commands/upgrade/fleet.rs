@@ -119,8 +119,7 @@ impl FleetOptions {
             let target = Target { api: Api::namespaced(client, &namespace), name: vc.name_any(), namespace };
             anyhow::Ok(Member { target, from: plan::running_name(vc).into(), to: name.into(), step })
         };
-        let mut members: Vec<Member> =
-            stream::iter(&tenants).map(assess).buffered(READS_AT_ONCE).try_collect().await?;
+        let mut members: Vec<Member> = stream::iter(&tenants).map(assess).buffered(READS_AT_ONCE).try_collect().await?;
         members.sort_by(|one, other| one.step.cmp(&other.step));
         Ok(members)
     }
