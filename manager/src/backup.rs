@@ -78,7 +78,12 @@ async fn attempt(manager: &Manager, settings: &Settings, cached: &VirtualCluster
         return Ok(());
     }
     let vc = report(json!({"startedAt": Time(Timestamp::now())})).await?;
-    match timeout(DEADLINE, back_up(manager, settings, &vc)).await.context("it took too long").flatten() {
+    let name = vc.name_any();
+    let outcome = tokio::select! {
+        outcome = timeout(DEADLINE, back_up(manager, settings, &vc)) => outcome.context("it took too long").flatten(),
+        () = called_off(&api, &name) => return Ok(()),
+    };
+    match outcome {
         Ok((taken_at, file)) => {
             tracing::info!(tenant = vc.reference(), %file, "backed up");
             let mut done = json!({"startedAt": null, "dueAt": null, "failedAt": null, "error": null});
@@ -91,6 +96,14 @@ async fn attempt(manager: &Manager, settings: &Settings, cached: &VirtualCluster
             report(json!({"startedAt": null, "failedAt": Time(Timestamp::now()), "error": why})).await?;
             Err(error)
         }
+    }
+}
+
+/// A pass does that when the tenant is stopped or its schedule changes, and then stops a sleeping one's etcd.
+async fn called_off(api: &Api<VirtualCluster>, name: &str) {
+    let has_begun = |vc: &VirtualCluster| vc.backup().is_some_and(|backup| backup.started_at.is_some());
+    while api.get_opt(name).await.map_or(true, |vc| vc.as_ref().is_some_and(has_begun)) {
+        sleep(POLL).await;
     }
 }
 

@@ -90,11 +90,13 @@ fn backups_are_encrypted_thinned_out_and_go_on_in_sleep_and_no_failure_costs_a_g
     let series = format!("vc_manager_backup_last_success_timestamp_seconds{{tenant=\"{}\"", trial.reference());
     eventually("the metric", || sum_of(&metrics_of("vc-manager", 8080)?, &series).ok_or("there is none".to_owned()));
 
-    // With its etcd emptied, every further attempt fails.
+    // An attempt that is called off holds up no later one.
+    eventually("another attempt", || Some(status(&trial, "startedAt")).filter(|it| !it.is_empty()).ok_or("none yet"));
     trial.patch_spec(json!({"backup": {"schedule": "@yearly"}}));
     eventually_eq("etcd to stop again", "", || trial.root().kubectl(&["get", "pods", "-oname"]));
     let good = listed(&trial);
     assert!(good.len() == 3 && good.contains(&by_hand) && good.contains(&third), "{good:?}");
+    // With its etcd emptied, every further attempt fails.
     trial.root().kubectl(&["delete", "pvc/data-etcd-0"]);
     trial.patch_spec(json!({"backup": {"schedule": "@every 30s", "keep": 1}}));
     eventually("the failure", || {
