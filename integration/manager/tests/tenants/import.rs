@@ -95,14 +95,16 @@ fn a_certificate_without_its_key_and_a_kubeconfig_that_is_not_inline_are_refused
     fs::copy(alpha.kubeconfig(), &kubeconfig).unwrap();
     assert_contains(&trial.import(&kubeconfig, &certificate, &key).fails(), "tls.key is not the key of tls.crt");
 
+    let copy = Cluster::from_kubeconfig(&kubeconfig);
+    let user = copy.kubectl(&["config", "view", "-o=jsonpath={.users[0].name}"]);
     let plugin = [
         "config",
         "set-credentials",
-        "admin",
+        &user,
         "--exec-command=true",
         "--exec-api-version=client.authentication.k8s.io/v1",
     ];
-    Cluster::from_kubeconfig(&kubeconfig).kubectl(&plugin);
+    copy.kubectl(&plugin);
     assert_contains(&trial.import(&kubeconfig, &certificate, &key).fails(), "the kubeconfig uses \"exec\"");
     assert_eq!(trial.home.field(&trial.object(), ".status.kubeletClientCertificateHashes"), "");
 

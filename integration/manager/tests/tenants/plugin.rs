@@ -244,7 +244,7 @@ fn kubectl_completes_commands_and_tenants() {
     let complete = |words: &[&str]| {
         Cluster::super_cluster().command(&["__complete", "vc"]).args(words).env("PATH", &path).succeeds()
     };
-    assert_eq!(complete(&["snap"]), "snapshot\n:4");
+    assert_eq!(complete(&["snap"]), "snapshot\nsnapshots\n:4");
     assert_eq!(complete(&["pause", "-n", "default", "alph"]), "alpha\n:4");
     assert_eq!(complete(&["pause", "-n", "kube-public", "alph"]), ":4");
     assert_contains(&vc(&["completion", "bash"]).succeeds(), "--cluster-version");
