@@ -14,12 +14,12 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 use vc_snapshot::archive::Header;
-use vc_tenancy::{API_SERVER_READY, VirtualCluster, reasons};
+use vc_tenancy::{VirtualCluster, reasons};
 
 use self::recreation::Recreation;
 use crate::access::Entrance;
 use crate::super_cluster::{SuperCluster, Target};
-use crate::wait::{State, WaitOptions, current};
+use crate::wait::{State, WaitOptions};
 
 /// How long the syncer gets to attach with the tenant's webhooks and quotas in force.
 const UNAIDED: Duration = Duration::from_secs(20);
@@ -38,11 +38,8 @@ pub async fn run(
     wait: &WaitOptions,
     heritage: &Heritage<'_>,
 ) -> anyhow::Result<()> {
-    let has_api_server = |vc: &VirtualCluster| match current(vc, API_SERVER_READY) {
-        Some(condition) if condition.status == "True" => State::Ready,
-        _ => State::of(vc).unless_ready("the apiserver is starting"),
-    };
-    let entrance = Entrance::open(cluster, &wait.until(target, has_api_server).await?, 0).await?;
+    let is_served = |vc: &VirtualCluster| if vc.is_served() { State::Ready } else { State::of(vc) };
+    let entrance = Entrance::open(cluster, &wait.until(target, is_served).await?, 0).await?;
     let mut recreation = Recreation::new(entrance.client().await?);
     let outcome = async {
         let vc = await_syncer(target, wait, &mut recreation).await?;
