@@ -52,7 +52,7 @@ fn a_clone_has_dns_and_services_of_its_own_and_none_of_the_sources_data() {
     for (tenant, page) in [(&tenant, "source"), (&cloned, "clone")] {
         assert_eq!(
             eventually("the Service, by name", || tenant
-                .exec("web-0", "wget -qO- -T5 http://web.default.svc.cluster.local")),
+                .exec("web-0", "timeout 5 wget -qO- http://web.default.svc.cluster.local")),
             page
         );
         let node = format!(
