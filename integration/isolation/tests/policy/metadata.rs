@@ -104,8 +104,9 @@ fn a_virtual_cluster_can_not_choose_its_root_namespace() {
     let status = json!({"phase": "Running", "clusterNamespace": Tenant::shared("beta").root_namespace()});
     let hijacker =
         object("VirtualCluster", "hijacker", json!({"spec": {"clusterVersionName": "default"}, "status": status}));
-    let arguments = ["create", "--dry-run=server", "--filename=-", "--output=jsonpath={.metadata.name}{.status}"];
-    assert_eq!(Cluster::super_cluster().command(&arguments).input(hijacker.to_string()).succeeds(), "hijacker");
+    let arguments =
+        ["create", "--dry-run=server", "--filename=-", "--output=jsonpath={.status.phase}{.status.clusterNamespace}"];
+    assert_eq!(Cluster::super_cluster().command(&arguments).input(hijacker.to_string()).succeeds(), "Pending");
 }
 
 #[test]
