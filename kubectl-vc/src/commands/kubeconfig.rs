@@ -60,9 +60,10 @@ async fn fetch(cluster: &SuperCluster, target: &Target, options: &Options) -> an
     }
     if let Some(user) = &options.user.user {
         let _awake = Awake::keep(target, &mut vc).await?;
-        let tenant = Entrance::open(cluster, &vc, 0).await?;
-        options.user.issue(user, tenant.client().await?, &mut kubeconfig).await?;
-        eprintln!("{}", printable(&options.user.how_to_revoke(user, tenant.client().await?, target).await?));
+        let entrance = Entrance::open(cluster, &vc, 0).await?;
+        let tenant = entrance.client().await?;
+        options.user.issue(user, tenant.clone(), &mut kubeconfig).await?;
+        eprintln!("{}", printable(&options.user.how_to_revoke(user, tenant, target).await?));
     }
     Ok(kubeconfig)
 }
