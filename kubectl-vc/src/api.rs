@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, anyhow};
-use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, PatchParams, Preconditions};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -25,11 +25,6 @@ where
 pub fn secret_file<'a>(secret: &'a Secret, file: &str) -> anyhow::Result<&'a [u8]> {
     let content = secret.data.as_ref().and_then(|data| data.get(file));
     Ok(&content.with_context(|| format!("the Secret {} has no {file}", secret.name_any()))?.0)
-}
-
-pub fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    pod.metadata.deletion_timestamp.is_none() && conditions.any(|it| it.type_ == "Ready" && it.status == "True")
 }
 
 /// Words an API error for people.

@@ -10,8 +10,9 @@ use vc_snapshot::encryption::Recipient;
 use vc_snapshot::etcd::Etcd;
 use vc_tenancy::VirtualCluster;
 use vc_tenancy::control_plane::{ETCD_CLIENTS, ETCD_PORT, SIGNING_KEYS};
+use vc_tenancy::pod::is_ready;
 
-use crate::api::{Explain, is_ready};
+use crate::api::Explain;
 use crate::private_file::PrivateFile;
 use crate::super_cluster::SuperCluster;
 use crate::tunnel;

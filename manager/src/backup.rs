@@ -27,6 +27,7 @@ use vc_snapshot::settings::Settings;
 use vc_snapshot::store::{Location, Store};
 use vc_tenancy::VirtualCluster;
 use vc_tenancy::control_plane::SIGNING_KEYS;
+use vc_tenancy::pod::is_ready;
 
 pub use self::schedule::status;
 use self::schedule::{is_wanted, waiting_since};
@@ -158,7 +159,7 @@ async fn connect(root: &Root) -> anyhow::Result<Etcd> {
     loop {
         let attempt = async {
             let pods = etcd_member::pods(root).await?;
-            let ready = pods.iter().find(|pod| etcd_member::is_ready(pod));
+            let ready = pods.iter().find(|pod| is_ready(pod));
             etcd_member::connect(ready.context("no member of the tenant's etcd is ready")?, &certificate).await
         };
         match attempt.await {

@@ -33,11 +33,6 @@ pub async fn client_certificate(root: &Root) -> anyhow::Result<Secret> {
     anyhow::bail!("the tenant's ClusterVersion mounts none of the Secrets {ETCD_CLIENTS:?}")
 }
 
-pub fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    pod.metadata.deletion_timestamp.is_none() && conditions.any(|it| it.type_ == "Ready" && it.status == "True")
-}
-
 pub async fn connect(pod: &Pod, certificate: &Secret) -> anyhow::Result<Etcd> {
     let address = pod.status.as_ref().and_then(|status| status.pod_ip.as_ref()?.parse::<IpAddr>().ok());
     let address = address.context("its pod has no address")?;

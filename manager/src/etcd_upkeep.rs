@@ -11,6 +11,7 @@ use kube::runtime::reflector::Store;
 use tokio::time::{MissedTickBehavior, timeout};
 use vc_snapshot::etcd::{Etcd, Status};
 use vc_tenancy::VirtualCluster;
+use vc_tenancy::pod::is_ready;
 
 use crate::manager::Manager;
 use crate::tenant_metrics::EtcdSpace;
@@ -49,7 +50,7 @@ async fn tend(manager: &Manager, vc: &VirtualCluster) -> anyhow::Result<()> {
     let Some(root) = namespaces::find_root(manager, vc).await? else { return Ok(()) };
     let (pods, certificate) = tokio::try_join!(etcd_member::pods(&root), etcd_member::client_certificate(&root))?;
     let mut members = Vec::new();
-    for pod in pods.iter().filter(|pod| etcd_member::is_ready(pod)) {
+    for pod in pods.iter().filter(|pod| is_ready(pod)) {
         let mut etcd = etcd_member::connect(pod, &certificate).await?;
         members.push(Member { pod, status: timeout(STATUS_DEADLINE, etcd.status()).await??, etcd });
     }

@@ -13,6 +13,7 @@ pub mod metering;
 pub mod names;
 mod owner;
 mod pin;
+pub mod pod;
 pub mod quantity;
 mod quota;
 pub mod reasons;

@@ -8,8 +8,9 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use vc_tenancy::VirtualCluster;
+use vc_tenancy::pod::is_ready;
 
-use crate::api::{Explain, is_ready};
+use crate::api::Explain;
 use crate::output::{columns, print, yaml};
 use crate::settings::Settings;
 use crate::super_cluster::{Installation, SuperCluster};

@@ -11,9 +11,9 @@ use kube::ResourceExt;
 use kube::api::Patch;
 use serde_json::json;
 use vc_tenancy::VirtualCluster;
+use vc_tenancy::pod::is_ready;
 
 use super::Member;
-use crate::etcd_member::is_ready;
 use crate::halt::During;
 use crate::root::{self, Root};
 

@@ -7,10 +7,11 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Event, Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
+use vc_tenancy::pod::is_ready;
 use vc_tenancy::{gate, keys};
 
 use super::report::Finding;
-use crate::api::{Explain, is_ready};
+use crate::api::Explain;
 
 const ADMIN_PORT: u16 = 10561;
 const FAILING: &str = r#"kata_routes_firewall_pods{state="failing"}"#;

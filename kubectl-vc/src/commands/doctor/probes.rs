@@ -12,8 +12,9 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt};
+use vc_tenancy::pod::is_ready;
 
-use crate::api::{Explain, is_ready};
+use crate::api::Explain;
 
 /// On everything that the doctor makes, with the name of one visit as its value.
 pub const LABEL: &str = "tenancy.x-k8s.io/doctor";
