@@ -14,6 +14,9 @@ syncer:
     default/scheduling:
       nodePool: {kubernetes.io/os: linux}
       ownScheduler: true
+    # The benchmark's quiet tenant adds pods for as long as the bursts beside it last, which can outlast the quota.
+    default/bench-0:
+      quota: {pods: "20000"}
     # For Kubernetes' conformance tests, which need nodes from the start: the default policy, and the loosest.
     default/pooled:
       nodePool: {kubernetes.io/os: linux}
