@@ -4,6 +4,7 @@ mod hello;
 mod strangers;
 
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -24,15 +25,21 @@ pub fn raise_descriptor_limit() -> anyhow::Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).context("can't raise the limit on open files")
 }
 
-/// A socket that sends at once, and notices within `keepalive_timeout` that its peer has gone.
+/// A socket that has been through [`tune`].
 pub fn socket(address: SocketAddr, keepalive_timeout: Duration) -> std::io::Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    tune(&socket, keepalive_timeout)?;
+    Ok(socket)
+}
+
+/// Makes a TCP socket send at once, and notice within `keepalive_timeout` that its peer has gone.
+pub fn tune(socket: &impl AsFd, keepalive_timeout: Duration) -> std::io::Result<()> {
     // There is no TCP_USER_TIMEOUT, which would end a reader that merely pauses.
     let step = (keepalive_timeout / (KEEPALIVE_PROBES + 1)).clamp(Duration::from_secs(1), Duration::from_hours(2));
     let keepalive = TcpKeepalive::new().with_time(step).with_interval(step).with_retries(KEEPALIVE_PROBES);
-    SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
-    socket.set_nodelay(true)?;
-    Ok(socket)
+    let socket = SockRef::from(socket);
+    socket.set_tcp_keepalive(&keepalive)?;
+    socket.set_tcp_nodelay(true)
 }
 
 /// Accepted sockets are like those of [`socket`]. The port can be shared with a successor.

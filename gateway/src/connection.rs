@@ -4,13 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
 use vc_daemon::door::{self, Stranger};
 
+use crate::dial::dial;
 use crate::gateway::Gateway;
 use crate::limits::Place;
 use crate::proxy_header;
@@ -99,7 +99,7 @@ async fn connect(
             gateway.calls.notify_one();
             let _ = timeout_at(deadline, route.changed()).await.map_err(|_| Refusal::StillWaking)?;
         } else if let Some(upstream) =
-            timeout_at(deadline, dial(gateway, address, &bytes)).await.map_err(|_| Refusal::Unreachable)?
+            timeout_at(deadline, try_dial(gateway, address, &bytes)).await.map_err(|_| Refusal::Unreachable)?
         {
             break upstream;
         }
@@ -109,11 +109,8 @@ async fn connect(
 }
 
 /// Pauses before it says that it has failed.
-async fn dial(gateway: &Gateway, address: SocketAddr, hello: &[u8]) -> Option<TcpStream> {
-    let attempt = async {
-        let mut upstream = door::socket(address, gateway.options.keepalive_timeout)?.connect(address).await?;
-        upstream.write_all(hello).await.map(|()| upstream)
-    };
+async fn try_dial(gateway: &Gateway, address: SocketAddr, hello: &[u8]) -> Option<TcpStream> {
+    let attempt = dial(address, hello, gateway.options.keepalive_timeout);
     let upstream = timeout(DIAL_TIMEOUT, attempt).await.ok().and_then(Result::ok);
     if upstream.is_none() {
         sleep(DIAL_PAUSE).await;

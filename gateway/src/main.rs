@@ -2,6 +2,7 @@
 
 mod activity;
 mod connection;
+mod dial;
 mod directory;
 mod gateway;
 mod limits;
