@@ -71,6 +71,9 @@ pub async fn run(manager: Arc<Manager>) {
         .reconcile_all_on(due)
         .run(reconcile, retry, manager.clone());
     let count = async {
+        // No pass begins before the same moment, and each has requests to make before it asks for a turn.
+        let _ = counted.wait_until_ready().await;
+        restore_turns(&manager, &counted.state());
         loop {
             let tenants = counted.state();
             manager.metrics.count_tenants(&tenants);
@@ -85,6 +88,11 @@ pub async fn run(manager: Arc<Manager>) {
         () = backup::run(&manager, backed_up) => {}
         () = etcd_upkeep::run(&manager, tended) => {}
     }
+}
+
+fn restore_turns(manager: &Manager, tenants: &[Arc<VirtualCluster>]) {
+    let statuses = tenants.iter().filter_map(|vc| vc.metadata.uid.as_deref().zip(vc.sleep_status()));
+    manager.turns.restore(statuses, Timestamp::now());
 }
 
 pub async fn log_watch_failure<T>(outcome: Result<T, controller::Error<Halt, watcher::Error>>) {

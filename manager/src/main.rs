@@ -40,6 +40,7 @@ mod template;
 mod tenant;
 mod tenant_api;
 mod tenant_metrics;
+mod turns;
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
@@ -58,11 +59,15 @@ use crate::manager::{Manager, NAME};
 use crate::metrics::Metrics;
 use crate::service_range::ServiceRange;
 use crate::settings::Settings;
-use crate::sleep::Turns;
 use crate::tenant::Policy;
+use crate::turns::Turns;
 
 const ADMIN_PORT: u16 = 8080;
 const ISSUER_PORT: u16 = 8081;
+
+/// Unlike glibc's, it gives back what many passes at once have needed for a moment.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs the control plane of each VirtualCluster, and signs vn-agent's serving certificates
 #[derive(Parser)]

@@ -6,9 +6,9 @@ use kube::Client;
 
 use crate::metrics::Metrics;
 use crate::pki::Authority;
-use crate::sleep::Turns;
 use crate::syncer_presence::Presence;
 use crate::tenant::Policy;
+use crate::turns::Turns;
 
 /// The name of the manager's ServiceAccount, Lease and RoleBindings, and its name in `managedFields`.
 pub const NAME: &str = "vc-manager";

@@ -6,7 +6,6 @@
 mod drain;
 mod schedule;
 mod stages;
-mod turns;
 
 use std::time::Duration;
 
@@ -19,11 +18,11 @@ use vc_tenancy::{GATEWAY, READY, SleepStage, SleepStatus, UP_TO_DATE, VirtualClu
 use self::drain::{PATIENCE, Remains};
 pub use self::stages::Urge;
 use self::stages::enter;
-pub use self::turns::Turns;
 use crate::halt::{Cause, During, Halt};
 use crate::root::Root;
 use crate::tenant::{Mode, Tenant};
 use crate::tenant_api;
+use crate::turns::Turns;
 
 const WHILE_CHANGING: Duration = Duration::from_secs(1);
 const WHILE_KEPT_AWAKE: Duration = Duration::from_secs(20);

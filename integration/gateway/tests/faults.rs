@@ -5,6 +5,7 @@
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::thread;
+use std::time::Duration;
 
 use gateway_integration::{behind_the_gateway, pods_of, stage};
 use manager_integration::{Trial, secret_file, throughout};
@@ -58,6 +59,31 @@ fn an_update_refuses_no_connection() {
     let outcomes = throughout(update, call);
     let failures: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
     assert!(outcomes.len() > 20 && failures.is_empty(), "of {}: {failures:#?}", outcomes.len());
+}
+
+#[test]
+#[ignore = "slow: lets one tenant wake at a time, and kills the daemons"]
+fn called_tenants_wake_in_order_even_across_a_crash() {
+    let _turn = ONE_AT_A_TIME.lock();
+    let _one_place = lab::reconfigure(&["--set=manager.maxWaking=1"]);
+    let line = ["first", "second", "third"].map(|name| behind_the_gateway(name, json!({})));
+    thread::scope(|scope| line.iter().for_each(|trial| drop(scope.spawn(|| trial.vc("sleep", &[]).succeeds()))));
+
+    for (trial, stage) in line.iter().zip(["Waking", "Called", "Called"]) {
+        let _caller = trial.tenant().command(&["get", "pods"]).stderr(Stdio::null()).background();
+        await_stage(trial, stage);
+        // A call's time is stored in whole seconds.
+        thread::sleep(Duration::from_secs(1));
+    }
+    let [_, second, third] = &line;
+    crash_all();
+    await_stage(second, "Waking");
+    let reason = third.home.field(&third.object(), r#".status.conditions[?(@.type=="Ready")].reason"#);
+    assert_eq!([stage(third), reason], ["Called", "WaitingToWake"]);
+    for trial in &line {
+        await_stage(trial, "Awake");
+        trial.tenant().kubectl(&["get", "pods"]);
+    }
 }
 
 #[test]

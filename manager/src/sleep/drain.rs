@@ -147,3 +147,38 @@ impl Doomed {
         Api::<Pod>::namespaced(client.clone(), &self.namespace).delete_opt(&self.name, &params).await.map(drop)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::object;
+
+    fn pod_of(api_version: &str, kind: &str, is_controller: bool) -> Pod {
+        let owner =
+            json!({"apiVersion": api_version, "kind": kind, "name": "o", "uid": "1", "controller": is_controller});
+        object(json!({"metadata": {"namespace": "shop", "name": "web", "ownerReferences": [owner]}}))
+    }
+
+    #[test]
+    fn only_the_pods_of_kubernetes_own_workloads_are_ended() {
+        let obstacle = |api_version, kind, is_controller| irreplaceable(&pod_of(api_version, kind, is_controller));
+        assert_eq!([obstacle("apps/v1", "ReplicaSet", true), obstacle("apps/v1", "StatefulSet", true)], [None, None]);
+        assert!(obstacle("apps/v1", "ReplicaSet", false).unwrap().contains("shop/web has no controller"));
+        assert!(obstacle("example.com/v1", "StatefulSet", true).unwrap().contains("belongs to a StatefulSet"));
+    }
+
+    #[test]
+    fn a_cron_job_wakes_its_tenant_a_minute_early_or_keeps_it_awake() {
+        let time = |clock: &str| format!("2030-01-01T{clock}Z").parse::<Timestamp>().unwrap();
+        let at = |schedule: &str, clock| {
+            let metadata = json!({"namespace": "shop", "name": "report", "creationTimestamp": time("11:00:00")});
+            let spec = json!({"schedule": schedule, "jobTemplate": {}});
+            wake_time(&object(json!({"metadata": metadata, "spec": spec})), time(clock))
+        };
+        assert_eq!(at("0 12 * * *", "11:58:30"), Ok(Some(time("11:59:00"))));
+        assert_eq!(at("0 12 * * *", "11:58:31"), Err("the CronJob shop/report is due soon".into()));
+        assert!(at("at noon", "11:30:00").unwrap_err().contains("can't be read"));
+    }
+}

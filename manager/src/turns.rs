@@ -28,21 +28,36 @@ struct Entry {
     asked_at: Timestamp,
 }
 
+impl Entry {
+    /// `None` unless the tenant is in the line.
+    fn of(status: &SleepStatus, now: Timestamp) -> Option<Self> {
+        let admitted_at = match status.stage {
+            SleepStage::Called => None,
+            SleepStage::Waking => Some(status.since.0),
+            _ => return None,
+        };
+        Some(Self { called_at: status.since.0, admitted_at, asked_at: now })
+    }
+}
+
 impl Turns {
     pub fn new(places: NonZeroUsize) -> Self {
         Self { places: places.get(), line: Mutex::default() }
+    }
+
+    /// Takes the line over from an earlier manager. Else whoever asked first would find it empty.
+    pub fn restore<'a>(&self, tenants: impl Iterator<Item = (&'a str, &'a SleepStatus)>, now: Timestamp) {
+        let line = tenants.filter_map(|(uid, status)| Some((uid.to_owned(), Entry::of(status, now)?)));
+        *self.line.lock().unwrap_or_else(PoisonError::into_inner) = line.collect();
     }
 
     /// Notes the tenant's stage, and says when it should ask again. Zero if it need not wait.
     pub fn ask(&self, uid: &str, status: &SleepStatus, now: Timestamp) -> Duration {
         let mut line = self.line.lock().unwrap_or_else(PoisonError::into_inner);
         let known = line.remove(uid);
-        if !matches!(status.stage, SleepStage::Called | SleepStage::Waking) {
-            return Duration::ZERO;
-        }
+        let Some(new) = Entry::of(status, now) else { return Duration::ZERO };
         line.retain(|_, other| now < other.asked_at + FORGOTTEN_AFTER);
-        let admitted_at = (status.stage == SleepStage::Waking).then_some(status.since.0);
-        let mut entry = known.unwrap_or(Entry { called_at: status.since.0, admitted_at, asked_at: now });
+        let mut entry = known.unwrap_or(new);
         let is_ahead = |(other_uid, other): &(&String, &Entry)| match other.admitted_at {
             Some(since) => now < since + LONGEST_TURN,
             None => (other.called_at, other_uid.as_str()) < (entry.called_at, uid),
@@ -60,14 +75,34 @@ impl Turns {
 mod tests {
     use super::*;
 
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn status(stage: SleepStage, second: i64) -> SleepStatus {
+        let mut status = SleepStatus::awake(at(second));
+        status.stage = stage;
+        status
+    }
+
+    #[test]
+    fn a_new_manager_keeps_the_line_whoever_asks_it_first() {
+        let turns = Turns::new(NonZeroUsize::new(2).unwrap());
+        let tenants = [
+            ("last", status(SleepStage::Called, 3)),
+            ("next", status(SleepStage::Called, 2)),
+            ("waking", status(SleepStage::Waking, 1)),
+            ("asleep", status(SleepStage::Asleep, 0)),
+        ];
+        turns.restore(tenants.iter().map(|(uid, status)| (*uid, status)), at(20));
+        let may_wake = tenants[..2].iter().map(|(uid, status)| turns.ask(uid, status, at(21)).is_zero());
+        assert_eq!(Vec::from_iter(may_wake), [false, true]);
+    }
+
     #[test]
     fn tenants_wake_in_the_order_of_their_calls_and_a_stuck_or_deleted_one_holds_up_no_other() {
-        let (turns, at) = (Turns::new(NonZeroUsize::new(2).unwrap()), |second| Timestamp::from_second(second).unwrap());
-        let may_wake = |uid: &str, stage, second| {
-            let mut status = SleepStatus::awake(at(second));
-            status.stage = stage;
-            turns.ask(uid, &status, at(second)).is_zero()
-        };
+        let turns = Turns::new(NonZeroUsize::new(2).unwrap());
+        let may_wake = |uid: &str, stage, second| turns.ask(uid, &status(stage, second), at(second)).is_zero();
         let called = |uid, second| may_wake(uid, SleepStage::Called, second);
         assert_eq!([called("d", 1), called("c", 2), called("b", 3), called("a", 4)], [true, true, false, false]);
         may_wake("d", SleepStage::Awake, 5);
