@@ -38,6 +38,7 @@ use crate::tenant::{Connector, Identity, Means};
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), LONGEST_PAUSE);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 const HAND_OVER: Duration = Duration::from_secs(4);
+const PATIENCE_WITH_PEERS: Duration = Duration::from_secs(5);
 const TENANTS_CONNECTING_AT_ONCE: usize = 32;
 
 pub struct Replica {
@@ -142,7 +143,12 @@ impl Replica {
             None => {
                 let identity = self.start(membership, process).await?;
                 process.identity = Some(identity.clone());
+                let is_any_served = process.fleet.is_any_held_by(&membership.look_around().await?);
                 membership.announce(Some(self.address)).await?;
+                // The first of those that start together would take every tenant, only to give most of them back.
+                if !is_any_served {
+                    let _ = timeout(PATIENCE_WITH_PEERS, membership.until_all_can_serve()).await;
+                }
                 identity
             }
         };

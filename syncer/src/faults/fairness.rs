@@ -4,12 +4,16 @@ use std::time::Duration;
 
 use serde_json::json;
 use stand_in_apiserver::{Mode, Tenant, pod};
+use syncer_translate::json::Json;
+use syncer_translate::tokens::secret_name;
 
 use super::rig::{LATENCY, Rig, config_map, is_running, pass, until};
 
 /// The chart's `workers` and `requestsInFlight`.
 const WORKERS: i64 = 32;
 const IN_FLIGHT: usize = 8;
+/// Of 1 MiB each, which the default budget lets through in three minutes.
+const LARGE_OBJECTS: usize = 50;
 
 #[tokio::test(start_paused = true)]
 async fn hanging_tenants_delay_no_other_and_raise_no_bound() {
@@ -66,6 +70,51 @@ async fn a_burst_waits_in_its_own_tenant_and_a_deletion_does_not() {
     assert_eq!(rig.host.count("pods", &loud.super_namespace("default")), 2 * IN_FLIGHT);
     rig.start_scheduler();
     assert!(until("the burst", || (0..100).all(|index| is_running(&loud, &format!("p{index}")))).await.as_secs() < 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_binding_and_a_token_renewal_pass_their_tenants_backlog() {
+    let mut rig = Rig::without_scheduler();
+    let (_syncer, tenant) = (rig.syncer("one").await, rig.tenant("red").await);
+    tenant.create("pods", pod("web", 600));
+    until("the copy", || rig.copy(&tenant, "pods", "web").is_some()).await;
+    let secret = secret_name(tenant.get("pods", "default", "web").unwrap()["metadata"]["uid"].text());
+    let token = |rig: &Rig| rig.copy(&tenant, "secrets", &secret).unwrap()["data"].clone();
+    // Shortly before the renewal, a backlog that the write budget holds back for longer than the token lasts.
+    pass(360).await;
+    let first_token = token(&rig);
+    let large = "x".repeat(1 << 20);
+    (0..LARGE_OBJECTS).for_each(|index| drop(tenant.create("configmaps", config_map(&format!("c{index}"), &large))));
+    pass(5).await;
+    assert_eq!(token(&rig), first_token);
+
+    rig.start_scheduler();
+    let is_bound = || tenant.get("pods", "default", "web").is_some_and(|pod| pod["spec"]["nodeName"].is_string());
+    assert!(until("the binding", is_bound).await <= Duration::from_secs(1));
+    until("the renewal", || token(&rig) != first_token).await;
+    let copies = rig.host.count("configmaps", &tenant.super_namespace("default"));
+    assert!(copies < LARGE_OBJECTS, "the backlog should still be there");
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_pods_go_down_one_at_a_time_and_small_ones_together() {
+    let rig = Rig::without_scheduler();
+    let syncer = rig.syncer("one").await;
+    for (name, variables, at_once) in [("small", 1, IN_FLIGHT), ("large", 7000, 1)] {
+        let tenant = rig.tenant(name).await;
+        let variable = |index| json!({"name": format!("VARIABLE_{index}"), "value": "v".repeat(20)});
+        for index in 0..IN_FLIGHT {
+            let mut pod = pod(&format!("p{index}"), 600);
+            pod["spec"]["containers"][0]["env"] = (0..variables).map(variable).collect();
+            tenant.create("pods", pod);
+        }
+        let mut most = 0;
+        while rig.host.count("pods", &tenant.super_namespace("default")) < IN_FLIGHT {
+            tokio::time::sleep(LATENCY / 2).await;
+            most = most.max(syncer.engine.platform.metrics.running.get());
+        }
+        assert_eq!(most, at_once as i64, "{name}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

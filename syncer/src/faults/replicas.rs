@@ -1,7 +1,9 @@
 //! Two replicas share the tenants.
 
+use std::time::Duration;
+
 use serde_json::json;
-use stand_in_apiserver::{Mode, Tenant, pod};
+use stand_in_apiserver::{Mode, SYSTEM_NAMESPACE, Tenant, pod};
 use syncer_kinds::catalog::POD;
 use syncer_translate::json::Json;
 
@@ -59,6 +61,42 @@ async fn a_replica_takes_over_from_one_that_is_cut_off_and_gives_the_tenant_back
     assert_eq!((rig.host.writes()["pods"], rig.copy(&first, "pods", "steady")), (pod_writes, steady));
     assert_eq!(cached(), [[true, false], [false, true]]);
     rig.run_pod(&first, "later").await;
+}
+
+/// A replica that has joined, and gets no further until it is no longer cut off.
+async fn slow_starter(rig: &Rig, name: &str) -> Syncer {
+    let syncer = rig.syncer(name).await;
+    until("its Lease", || rig.host.get("leases", SYSTEM_NAMESPACE, name).is_some()).await;
+    syncer.set_cut_off(true);
+    syncer
+}
+
+#[tokio::test(start_paused = true)]
+async fn replicas_that_start_together_take_only_their_own_shares() {
+    let rig = Rig::new();
+    let tenants: Vec<_> = (0..16).map(|index| rig.add_tenant(&format!("tenant-{index}"))).collect();
+    let (slow, _quick) = (slow_starter(&rig, "slow").await, rig.syncer("quick").await);
+    pass(1).await;
+    slow.set_cut_off(false);
+    pass(30).await;
+    for replica in ["slow", "quick"] {
+        assert!(tenants.iter().any(|tenant| is_held_by(&rig, tenant, replica)), "{replica} has no tenant");
+    }
+    for tenant in &tenants {
+        assert_eq!(tenant.requests(&["list-all"])["pods"], 1, "{} has changed hands", tenant.name);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_does_not_come_up_delays_only_a_first_start_and_not_for_long() {
+    let rig = Rig::new();
+    let tenants: Vec<_> = (0..16).map(|index| rig.add_tenant(&format!("tenant-{index}"))).collect();
+    let serves = |replica| tenants.iter().any(|tenant| is_held_by(&rig, tenant, replica));
+    let (_stuck, _first) = (slow_starter(&rig, "stuck").await, rig.syncer("first").await);
+    assert!(until("the first to serve", || serves("first")).await < Duration::from_secs(7));
+
+    let (_stuck_too, _later) = (slow_starter(&rig, "stuck-too").await, rig.syncer("later").await);
+    assert!(until("the later one to serve", || serves("later")).await < Duration::from_secs(4));
 }
 
 #[tokio::test(start_paused = true)]

@@ -49,6 +49,12 @@ struct Found {
     lease: Option<Arc<Entry>>,
 }
 
+impl Found {
+    fn holder(&self) -> Option<String> {
+        self.lease.as_ref().map(|lease| lease.value()["spec"]["holderIdentity"].text().to_owned())
+    }
+}
+
 /// What has to be done about it.
 struct Plan {
     uid: String,
@@ -84,6 +90,12 @@ impl Fleet {
         // A pass that was cut short may have dropped a session that it was stopping.
         join_all(self.claimed_as.keys().map(|uid| self.engine.pause(uid))).await;
         self.settled.clear();
+    }
+
+    /// Whether one of these replicas has a tenant.
+    pub fn is_any_held_by(&self, members: &[Member]) -> bool {
+        let mut holders = self.find().into_values().filter_map(|found| found.holder());
+        holders.any(|holder| members.iter().any(|member| member.identity == holder))
     }
 
     async fn pass(&mut self, membership: &Membership, means: &Arc<Means>) -> anyhow::Result<()> {
@@ -148,7 +160,7 @@ impl Fleet {
         let cluster: Option<VirtualCluster> = found.cluster.as_ref().and_then(|entry| entry.parse().ok());
         let sleeps = cluster.as_ref().is_some_and(|cluster| cluster.phase() == Phase::Sleeping);
         let served = cluster.filter(VirtualCluster::is_served).map(Arc::new);
-        let holder = found.lease.as_ref().map(|lease| lease.value()["spec"]["holderIdentity"].text().to_owned());
+        let holder = found.holder();
         let step = next_step(me, members, &uid, served.is_some(), holder.as_deref());
         Some(Plan { uid, fingerprint, step, served, sleeps, holder, found })
     }

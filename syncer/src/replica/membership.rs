@@ -9,7 +9,7 @@ use kube::api::{DeleteParams, ListParams, ObjectMeta, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use syncer_cache::{clock, lock};
 use tokio::sync::watch::Receiver;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use vc_daemon::lease::{Held, Lost, Observer, Timing, holder};
 use vc_tenancy::keys::SYNCER_REPLICA;
 
@@ -17,6 +17,7 @@ use super::assignment::Member;
 
 /// Set once the replica can take tenants.
 const ADDRESS: &str = "tenancy.x-k8s.io/address";
+const LOOK_AGAIN: Duration = Duration::from_millis(200);
 const TIMING: Timing = Timing {
     duration: Duration::from_secs(9),
     renew_deadline: Duration::from_secs(7),
@@ -110,6 +111,13 @@ impl Membership {
         let members: Vec<Member> = living.iter().map(member).collect();
         *lock(&self.peers.0) = members.iter().filter(|member| member.identity != self.identity).cloned().collect();
         Ok(members)
+    }
+
+    /// Or until the Leases can't be read.
+    pub async fn until_all_can_serve(&self) {
+        while self.look_around().await.is_ok_and(|members| members.iter().any(|member| member.address.is_none())) {
+            sleep(LOOK_AGAIN).await;
+        }
     }
 
     async fn delete(&self, lease: &Lease, preconditions: Preconditions) -> bool {
