@@ -48,8 +48,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pod }} has had more than 1000 objects waiting for ten minutes. Add replicas or workers."
+      # Not for still_waking: a client is hung up on in any wake that outlasts its handshake, and tries again.
       - alert: VirtualClusterGatewayRefuses
-        expr: sum by (reason) (rate(vc_gateway_refusals_total{reason=~"full|tenant_limit|still_waking|unreachable"}[5m])) > 0
+        expr: sum by (reason) (rate(vc_gateway_refusals_total{reason=~"full|tenant_limit|unreachable"}[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -110,6 +110,23 @@ fn the_alerts_fire_for_a_late_backup_and_a_filling_etcd() {
         json!({"expr": expr, "eval_time": "90m", "exp_samples": [{"labels": format!("{{tenant=\"{tenant}\"}}"), "value": 1}]})
     };
     let test = json!({"interval": "1m", "input_series": input, "promql_expr_test": [firing("BackupOverdue", "late"), firing("EtcdFilling", "filling")]});
+    test_the_alerts(&test);
+}
+
+#[test]
+#[ignore = "slow: needs Prometheus"]
+fn the_gateways_alert_fires_for_a_limit_and_not_for_ordinary_wakes() {
+    let series =
+        |reason| json!({"series": format!("vc_gateway_refusals_total{{reason=\"{reason}\"}}"), "values": "0+1x30"});
+    let expr = r#"count by (reason) (ALERTS{alertname="VirtualClusterGatewayRefuses", alertstate="firing"})"#;
+    let firing =
+        json!({"expr": expr, "eval_time": "20m", "exp_samples": [{"labels": r#"{reason="full"}"#, "value": 1}]});
+    let input = ["full", "still_waking"].map(series);
+    test_the_alerts(&json!({"interval": "1m", "input_series": input, "promql_expr_test": [firing]}));
+}
+
+#[track_caller]
+fn test_the_alerts(test: &Value) {
     let (file, rules) =
         (tempfile::NamedTempFile::new().unwrap(), lab::integration().join("../deploy/chart/monitoring/alerts.yaml"));
     fs::write(&file, json!({"rule_files": [rules], "tests": [test]}).to_string()).unwrap();
