@@ -1,5 +1,6 @@
 //! The gateway beside HAProxy, and waking beside bare processes. docs/performance.md explains each figure.
 
+mod clients;
 mod crowd;
 mod proxy;
 mod wake;
@@ -14,6 +15,7 @@ fn main() {
         eprintln!("gateway-bench: {part}");
         match part.as_str() {
             "proxy" => proxy::measure(&mut table),
+            "clients" => clients::measure(&mut table),
             "wake" => wake::measure(&mut table),
             _ => crowd::measure(&mut table),
         }
