@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use manager_integration::{assert_contains, metrics_of};
+use serde_json::json;
 use vc_harness::{Cluster, Run, SYSTEM_NAMESPACE, Tenant, eventually, eventually_eq, lab};
 
 const METRIC_PREFIXES: [&str; 5] = ["vc_manager_", "vc_gateway_", "syncer_", "vn_agent_", "kata_routes_"];
@@ -140,6 +141,9 @@ fn alerts_and_the_dashboard_use_only_metrics_that_the_daemons_export() {
     // A family of metrics shows only once it has a member.
     let dns = Tenant::shared("alpha").within("kube-system");
     dns.kubectl(&["logs", "--selector=k8s-app=kube-dns"]);
+    let refused = Tenant::shared("alpha").fresh_namespace("refused");
+    let call_a_node = format!("while sleep 1; do nc -w 1 {} 10250; done", lab::NODES[0].address);
+    refused.pod("caller", &call_a_node, json!({}));
     eventually("every metric", || {
         let exported = exported()?;
         let missing: Vec<_> = used.iter().filter(|name| !exported.contains(**name)).collect();
