@@ -1,5 +1,6 @@
 //! What one tenant does, the others don't feel. Time here counts requests, so it is the same on any machine.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use serde_json::json;
@@ -80,7 +81,7 @@ async fn a_binding_and_a_token_renewal_pass_their_tenants_backlog() {
     until("the copy", || rig.copy(&tenant, "pods", "web").is_some()).await;
     let secret = secret_name(tenant.get("pods", "default", "web").unwrap()["metadata"]["uid"].text());
     let token = |rig: &Rig| rig.copy(&tenant, "secrets", &secret).unwrap()["data"].clone();
-    // Shortly before the renewal, a backlog that the write budget holds back for longer than the token lasts.
+    // Shortly before the renewal, a backlog that the write budget holds back until well after it.
     pass(360).await;
     let first_token = token(&rig);
     let large = "x".repeat(1 << 20);
@@ -108,12 +109,13 @@ async fn large_pods_go_down_one_at_a_time_and_small_ones_together() {
             pod["spec"]["containers"][0]["env"] = (0..variables).map(variable).collect();
             tenant.create("pods", pod);
         }
-        let mut most = 0;
-        while rig.host.count("pods", &tenant.super_namespace("default")) < IN_FLIGHT {
-            tokio::time::sleep(LATENCY / 2).await;
-            most = most.max(syncer.engine.platform.metrics.running.get());
-        }
-        assert_eq!(most, at_once as i64, "{name}");
+        let most = Cell::new(0);
+        let are_copied = || {
+            most.set(most.get().max(syncer.engine.platform.metrics.running.get()));
+            rig.host.count("pods", &tenant.super_namespace("default")) == IN_FLIGHT
+        };
+        until("the copies", are_copied).await;
+        assert_eq!(most.get(), at_once as i64, "{name}");
     }
 }
 
