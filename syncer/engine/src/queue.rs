@@ -26,8 +26,10 @@ pub struct FairQueue<J> {
     ready: [BTreeSet<(u64, LaneId)>; Standing::ALL.len()],
     /// When a lane has to be looked at again.
     alarms: BTreeSet<(Instant, LaneId)>,
+    /// The lanes that have a burst while their writes are slow, by its length.
+    bursts: BTreeSet<(usize, LaneId)>,
     /// On each clock, the service of the lane that last started a job. An idle lane saves up no more than that.
-    service: [u64; 2],
+    service: [u64; 3],
     load: Load,
 }
 
@@ -39,8 +41,8 @@ struct Placed<J> {
 
 impl<J: Clone + Ord + Hash> FairQueue<J> {
     pub fn new(workers: usize) -> Self {
-        let (lanes, ready, alarms) = Default::default();
-        Self { workers, lanes, ready, alarms, service: [0; 2], load: Load::default() }
+        let (lanes, ready, alarms, bursts) = Default::default();
+        Self { workers, lanes, ready, alarms, bursts, service: [0; 3], load: Load::default() }
     }
 
     /// It starts paused.
@@ -66,6 +68,8 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
         self.unplace(id);
         let placed = self.lanes.get_mut(&id)?;
         let (result, lane) = (edit(&mut placed.lane), &mut placed.lane);
+        self.bursts.extend(lane.burst_length().filter(|_| !lane.is_paused).map(|length| (length, id)));
+        lane.longest_burst = self.bursts.last().map_or(0, |(length, _)| *length);
         placed.turn = lane.can_start(now).then(|| {
             let (standing, clock) = (lane.standing(), lane.standing().clock() as usize);
             lane.service[clock] = lane.service[clock].max(self.service[clock]);
@@ -98,13 +102,14 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
     /// At most twice as many jobs run as there are workers. The second half is for stalled lanes, so that they hold no
     /// worker, and for idle ones, so that they wait for none.
     fn has_room_for(&self, standing: Standing) -> bool {
-        let (Load { running, congested, stalled, .. }, workers) = (self.load, self.workers);
+        let (Load { running, congested, overtaking, stalled, .. }, workers) = (self.load, self.workers);
         match standing {
             Standing::Idle => running < 2 * workers,
             _ if running >= 2 * workers - workers.div_ceil(4) => false,
             Standing::Busy => running - stalled < workers,
             // Whatever they send beyond this, everyone else's requests would have to wait for.
             Standing::Congested => congested < workers.div_ceil(8),
+            Standing::Overtaking => overtaking < workers.div_ceil(4),
             Standing::Stalled => stalled < self.room_for_stalled(),
             // No job keeps one of these places for longer than it takes to become overdue.
             Standing::Recovering => stalled < self.room_for_stalled() + workers.div_ceil(4),
@@ -127,6 +132,9 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
         }
         if let Some(alarm) = placed.alarm.take() {
             self.alarms.remove(&(alarm, id));
+        }
+        if let Some(length) = placed.lane.burst_length() {
+            self.bursts.remove(&(length, id));
         }
         self.load.remove(&placed.lane);
     }

@@ -16,6 +16,8 @@ pub(super) const MAX_RUNNING_BYTES: usize = 256 << 10;
 const BYTES_PER_JOB: u64 = 16 << 10;
 /// A lane with this many jobs ahead of it has a burst.
 const BURST: usize = 16;
+/// A lane overtakes a burst that is over this many times as long as its own backlog.
+const FAR_LONGER: usize = 4;
 /// Apiservers whose writes take longer are saturated, and more requests would only wait there.
 const SLOW_WRITE: Duration = Duration::from_millis(100);
 
@@ -58,16 +60,20 @@ pub(super) enum Standing {
     Busy,
     /// It has a burst, its writes are slow, and nothing urgent waits.
     Congested,
+    /// The same, but another lane's burst is far longer. Steady work gets here in a slow moment, and would never catch
+    /// up if it had to share that burst's places.
+    Overtaking,
     /// One of its running jobs is overdue, or the last to end was.
     Stalled,
     /// The same with nothing running. One job can show that it is well again.
     Recovering,
 }
 
-/// Congested lanes compete for places of their own, so their service is counted apart.
+/// Congested lanes compete for places of their own, and so do overtaking ones, so their service is counted apart.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Clock {
     Common,
+    Overtaking,
     Congested,
 }
 
@@ -104,11 +110,15 @@ pub struct Lane<J> {
     /// How many objects a handler holds back, whose jobs are still to come.
     pub held_back: usize,
     /// What it has had on each [`Clock`].
-    pub(super) service: [u64; 2],
+    pub(super) service: [u64; 3],
+    /// The greatest [`Self::burst_length`] of all lanes, when this one last changed.
+    pub(super) longest_burst: usize,
     /// A running mean.
     time_per_write: Duration,
     jobs: HashMap<J, Record>,
     waiting: BTreeMap<(Urgency, u64), J>,
+    /// Those of the waiting jobs that are [`Urgency::Last`].
+    waiting_last: usize,
     pushes: u64,
     timers: BTreeSet<(Instant, J)>,
     running: usize,
@@ -133,10 +143,15 @@ enum State {
 }
 
 impl Standing {
-    pub const ALL: [Self; 5] = [Self::Idle, Self::Busy, Self::Congested, Self::Stalled, Self::Recovering];
+    pub const ALL: [Self; 6] =
+        [Self::Idle, Self::Busy, Self::Congested, Self::Overtaking, Self::Stalled, Self::Recovering];
 
     pub fn clock(self) -> Clock {
-        if self == Self::Congested { Clock::Congested } else { Clock::Common }
+        match self {
+            Self::Congested => Clock::Congested,
+            Self::Overtaking => Clock::Overtaking,
+            _ => Clock::Common,
+        }
     }
 }
 
@@ -148,10 +163,12 @@ impl<J: Clone + Ord + Hash> Lane<J> {
             is_paused: true,
             has_overflowed: false,
             held_back: 0,
-            service: [0; 2],
+            service: [0; 3],
+            longest_burst: 0,
             time_per_write: Duration::ZERO,
             jobs: HashMap::new(),
             waiting: BTreeMap::new(),
+            waiting_last: 0,
             pushes: 0,
             timers: BTreeSet::new(),
             running: 0,
@@ -193,6 +210,7 @@ impl<J: Clone + Ord + Hash> Lane<J> {
             State::Waiting { .. } if record.urgency <= urgency => return record.bytes = bytes,
             State::Waiting { place, since } => {
                 self.waiting.remove(&(record.urgency, *place));
+                self.waiting_last -= usize::from(record.urgency == Urgency::Last);
                 *since
             }
             State::Delayed(due) => {
@@ -203,6 +221,7 @@ impl<J: Clone + Ord + Hash> Lane<J> {
         self.pushes += 1;
         (record.state, record.urgency, record.bytes) = (State::Waiting { place: self.pushes, since }, urgency, bytes);
         self.waiting.insert((urgency, self.pushes), job);
+        self.waiting_last += usize::from(urgency == Urgency::Last);
     }
 
     pub fn note_overdue(&mut self, job: &J) {
@@ -216,10 +235,10 @@ impl<J: Clone + Ord + Hash> Lane<J> {
         else {
             return;
         };
-        if self.is_congested() {
+        if let Some(standing) = self.congestion() {
             // Those places are few, so a lane pays for how long it holds one.
             let slow_writes = (now - since).as_millis() / SLOW_WRITE.as_millis();
-            self.charge(Clock::Congested, BYTES_PER_JOB * slow_writes as u64);
+            self.charge(standing.clock(), BYTES_PER_JOB * slow_writes as u64);
         }
         self.running -= 1;
         self.running_bytes -= bytes as usize;
@@ -265,13 +284,14 @@ impl<J: Clone + Ord + Hash> Lane<J> {
     pub(super) fn start(&mut self, now: Instant) -> Option<Started<J>> {
         let bytes = self.jobs.get(self.waiting.values().next()?)?.bytes;
         self.charge(self.standing().clock(), BYTES_PER_JOB + u64::from(bytes));
-        let (_, job) = self.waiting.pop_first()?;
+        let ((urgency, _), job) = self.waiting.pop_first()?;
+        self.waiting_last -= usize::from(urgency == Urgency::Last);
         let record = self.jobs.get_mut(&job)?;
         let State::Waiting { since, .. } = record.state else { return None };
         record.state = State::Running { again: None, is_overdue: false, since: now };
         self.running += 1;
         self.running_bytes += record.bytes as usize;
-        let Record { urgency, failures, is_from_scan, .. } = *record;
+        let Record { failures, is_from_scan, .. } = *record;
         Some(Started { job, urgency, waited: now - since, failures, is_from_scan })
     }
 
@@ -291,14 +311,22 @@ impl<J: Clone + Ord + Hash> Lane<J> {
         match self.running {
             0 if self.was_overdue => Standing::Recovering,
             _ if self.overdue > 0 || self.was_overdue => Standing::Stalled,
-            _ if self.is_congested() && !has_urgent_job => Standing::Congested,
-            0 => Standing::Idle,
-            _ => Standing::Busy,
+            running => {
+                let unhindered = if running == 0 { Standing::Idle } else { Standing::Busy };
+                self.congestion().filter(|_| !has_urgent_job).unwrap_or(unhindered)
+            }
         }
     }
 
-    pub(super) fn is_congested(&self) -> bool {
-        self.has_burst() && self.time_per_write > SLOW_WRITE
+    /// Whose places its jobs count against, if it has a burst and its writes are slow.
+    pub(super) fn congestion(&self) -> Option<Standing> {
+        let is_short = self.burst_length()? * FAR_LONGER < self.longest_burst;
+        Some(if is_short { Standing::Overtaking } else { Standing::Congested })
+    }
+
+    /// `None` unless its writes are slow. What goes last piles up in any lane that is behind, and so says nothing of it.
+    pub(super) fn burst_length(&self) -> Option<usize> {
+        (self.has_burst() && self.time_per_write > SLOW_WRITE).then(|| self.backlog() - self.waiting_last)
     }
 
     pub fn has_burst(&self) -> bool {

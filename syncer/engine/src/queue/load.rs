@@ -8,8 +8,9 @@ use super::lane::{Lane, Standing};
 pub struct Load {
     pub waiting: usize,
     pub running: usize,
-    /// Those of the running jobs whose lanes are congested, and stalled.
+    /// Those of the running jobs whose lanes are congested, overtaking, and stalled.
     pub(super) congested: usize,
+    pub(super) overtaking: usize,
     pub(super) stalled: usize,
     pub(super) overdue: usize,
 }
@@ -24,13 +25,15 @@ impl Load {
     }
 
     /// Each sum, and what the lane has of it.
-    fn parts<J: Clone + Ord + Hash>(&mut self, lane: &Lane<J>) -> [(&mut usize, usize); 5] {
+    fn parts<J: Clone + Ord + Hash>(&mut self, lane: &Lane<J>) -> [(&mut usize, usize); 6] {
         let is_stalled = lane.standing() == Standing::Stalled;
+        let congestion = lane.congestion().filter(|_| !is_stalled);
         let running_if = |holds| if holds { lane.running() } else { 0 };
         [
             (&mut self.waiting, lane.waiting()),
             (&mut self.running, lane.running()),
-            (&mut self.congested, running_if(lane.is_congested() && !is_stalled)),
+            (&mut self.congested, running_if(congestion == Some(Standing::Congested))),
+            (&mut self.overtaking, running_if(congestion == Some(Standing::Overtaking))),
             (&mut self.stalled, running_if(is_stalled)),
             (&mut self.overdue, lane.overdue),
         ]

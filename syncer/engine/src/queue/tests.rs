@@ -122,6 +122,47 @@ fn a_far_slower_burst_takes_only_its_share_of_the_few_places_and_holds_up_nothin
 }
 
 #[test]
+fn steady_work_keeps_up_beside_slow_bursts_and_takes_none_of_their_places() {
+    // Each job takes ten ticks, so the steady lane needs five places, and a sixth for what goes last.
+    const TICK: Duration = Duration::from_millis(30);
+    let mut rig = Rig::new(32, &[(1, 8, 40), (1, 8, 1000), (1, 8, 1000)]);
+    (0..300).for_each(|job| rig.push(0, 10_000 + job, Request { urgency: Urgency::Last, ..BULK }));
+    let (mut running, mut of_bursts) = (BTreeSet::new(), 0);
+    for tick in 0..2000 {
+        if tick % 2 == 0 {
+            rig.push(0, 100 + tick, BULK);
+        }
+        if tick % 10 == 0 {
+            rig.push(0, 20_000 + tick, Request { urgency: Urgency::Last, ..BULK });
+        }
+        running.extend(rig.start_all().into_iter().map(|job| (tick + 9, job)));
+        rig.now += TICK;
+        for (_, job) in Vec::from_iter(running.extract_if(.., |(end, _)| *end == tick)) {
+            of_bursts += usize::from(job.0 != 0);
+            rig.finish(job, Ending { time_per_write: Some(10 * TICK), ..DONE });
+        }
+    }
+    assert!(!rig.queue.lane(0).unwrap().has_burst());
+    assert!(of_bursts >= 4 * 2000 / 10 - 8, "{of_bursts}");
+}
+
+#[test]
+fn short_backlogs_share_a_quarter_of_the_workers_for_as_long_as_a_far_longer_one_runs() {
+    let mut rig = Rig::new(32, &[&[(1, 8, 5000)][..], &[(1, 8, 500); 9]].concat());
+    let mut running = rig.start_all();
+    let mut after_slow_writes = |rig: &mut Rig| {
+        for _ in 0..200 {
+            rig.finish(running.remove(0), Ending { time_per_write: Some(Duration::from_millis(500)), ..DONE });
+            running.extend(rig.start_all());
+        }
+        (count_of(0, &running), running.len())
+    };
+    assert_eq!(after_slow_writes(&mut rig), (4, 4 + 8));
+    rig.edit(0, |lane, _| lane.is_paused = true);
+    assert_eq!(after_slow_writes(&mut rig), (0, 4));
+}
+
+#[test]
 fn urgent_jobs_go_first_and_a_waiting_job_can_become_one() {
     let mut rig = Rig::new(9, &[(1, 9, 0)]);
     for (job, urgency) in
