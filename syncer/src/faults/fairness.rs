@@ -98,6 +98,25 @@ async fn a_binding_and_a_token_renewal_pass_their_tenants_backlog() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_event_waits_even_for_the_work_that_came_after_it() {
+    let rig = Rig::new();
+    let (_syncer, tenant) = (rig.syncer("one").await, rig.tenant("red").await);
+    let (uid, namespace) = (rig.run_pod(&tenant, "web").await, tenant.super_namespace("default"));
+    let create = |index| drop(tenant.create("configmaps", config_map(&format!("c{index}"), "a")));
+    (0..200).for_each(create);
+    until("the first copy", || rig.copy(&tenant, "configmaps", "c0").is_some()).await;
+    let subject = json!({"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": "web", "uid": uid});
+    let metadata = json!({"namespace": namespace, "name": "web.1"});
+    rig.host.create("events", json!({"metadata": metadata, "involvedObject": subject, "message": "Started"}));
+    tokio::time::sleep(2 * LATENCY).await;
+    (200..400).for_each(create);
+
+    until("the event", || tenant.get("events", "default", "web.1").is_some()).await;
+    let copies = rig.host.count("configmaps", &namespace);
+    assert!(copies >= 400 - IN_FLIGHT, "{copies}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn large_pods_go_down_one_at_a_time_and_small_ones_together() {
     let rig = Rig::without_scheduler();
     let syncer = rig.syncer("one").await;
