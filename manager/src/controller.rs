@@ -76,7 +76,7 @@ pub async fn run(manager: Arc<Manager>) {
         restore_turns(&manager, &counted.state());
         loop {
             let tenants = counted.state();
-            manager.metrics.count_tenants(&tenants);
+            manager.metrics.count_tenants(&tenants, Timestamp::now());
             manager.starting.store(pace::count_starting(&tenants, Timestamp::now()), Ordering::Relaxed);
             tokio::time::sleep(UNDER_WAY).await;
         }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use vc_tenancy::{READY, UP_TO_DATE, VirtualCluster};
+use vc_tenancy::{READY, SleepStage, UP_TO_DATE, VirtualCluster};
 
 use crate::tenant_metrics::TenantMetrics;
 
@@ -18,6 +19,7 @@ pub struct Metrics {
     pub tenants: TenantMetrics,
     phases: Family<[(&'static str, String); 2], Gauge>,
     outdated: Gauge,
+    longest_wake: Gauge,
     passes: ByResult,
     certificates: ByResult,
 }
@@ -30,6 +32,8 @@ impl Metrics {
         registry.register_collector(Box::new(metrics.tenants.clone()));
         let outdated = "Tenants whose upgrade or certificate renewal has not finished";
         registry.register("outdated_tenants", outdated, metrics.outdated.clone());
+        let longest_wake = "The longest that a called tenant has now been waiting for its turn, or starting";
+        registry.register("longest_wake_seconds", longest_wake, metrics.longest_wake.clone());
         registry.register("reconciles", "Passes over a VirtualCluster", metrics.passes.clone());
         registry.register("vn_agent_certificates", "Requests for a serving certificate", metrics.certificates.clone());
         metrics
@@ -42,13 +46,15 @@ impl Metrics {
     pub fn stop_leading(&self) {
         self.leader.set(0);
         self.outdated.set(0);
+        self.longest_wake.set(0);
         self.phases.clear();
         self.tenants.set_tenants(Vec::new());
     }
 
-    pub fn count_tenants(&self, tenants: &[Arc<VirtualCluster>]) {
+    pub fn count_tenants(&self, tenants: &[Arc<VirtualCluster>], now: Timestamp) {
         let is_outdated = |vc: &&Arc<VirtualCluster>| vc.condition(UP_TO_DATE).is_some_and(|it| it.status != "True");
         self.outdated.set(tenants.iter().filter(|vc| vc.is_served()).filter(is_outdated).count() as i64);
+        self.longest_wake.set(tenants.iter().filter_map(|vc| seconds_of_waking(vc, now)).max().unwrap_or_default());
         self.tenants.set_tenants(tenants.to_vec());
         self.phases.clear();
         for vc in tenants {
@@ -64,5 +70,36 @@ impl Metrics {
 
     pub fn count_certificate(&self, signed: bool) {
         self.certificates.get_or_create(&[("result", if signed { "signed" } else { "refused" })]).inc();
+    }
+}
+
+/// Its phase is still `Sleeping`, which raises no other alert.
+fn seconds_of_waking(vc: &VirtualCluster, now: Timestamp) -> Option<i64> {
+    let sleep = vc.sleep_status().filter(|sleep| matches!(sleep.stage, SleepStage::Called | SleepStage::Waking))?;
+    Some(now.duration_since(sleep.since.0).as_secs())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{object, virtual_cluster};
+
+    #[test]
+    fn the_longest_wake_is_that_of_a_tenant_that_was_called_and_is_not_up() {
+        let (metrics, at) = (Metrics::default(), |second| Timestamp::from_second(second).unwrap());
+        let longest = |stages: &[(&str, i64)]| {
+            let tenant = |&(stage, since): &(&str, i64)| {
+                let mut vc = json!(virtual_cluster("red", json!({})));
+                vc["status"] = json!({"phase": "Sleeping", "sleep": {"stage": stage, "since": at(since)}});
+                Arc::new(object(vc))
+            };
+            metrics.count_tenants(&Vec::from_iter(stages.iter().map(tenant)), at(100));
+            metrics.longest_wake.get()
+        };
+        assert_eq!(longest(&[("Asleep", 0), ("Waking", 60), ("Called", 90)]), 40);
+        assert_eq!(longest(&[("Waking", 60), ("Called", 30)]), 70);
+        assert_eq!(longest(&[("Asleep", 0), ("Awake", 0), ("Draining", 0)]), 0);
     }
 }

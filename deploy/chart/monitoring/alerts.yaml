@@ -25,6 +25,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} tenants in phase {{ $labels.phase }} are not ready. Run kubectl vc list -A -o wide."
+      - alert: VirtualClusterTenantDoesNotWake
+        expr: max(vc_manager_longest_wake_seconds) > 900
+        labels: {severity: warning}
+        annotations:
+          summary: A sleeping tenant was called over 15 minutes ago, and is not up. Run kubectl vc list -A -o wide.
       - alert: VirtualClusterTenantOutdated
         expr: sum(vc_manager_outdated_tenants) > 0
         for: 1h

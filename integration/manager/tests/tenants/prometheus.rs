@@ -125,6 +125,18 @@ fn the_gateways_alert_fires_for_a_limit_and_not_for_ordinary_wakes() {
     test_the_alerts(&json!({"interval": "1m", "input_series": input, "promql_expr_test": [firing]}));
 }
 
+#[test]
+#[ignore = "slow: needs Prometheus"]
+fn an_alert_fires_for_a_wake_that_does_not_end() {
+    let firing_after = |time: &str, count: u32| {
+        let expr = r#"count(ALERTS{alertname="VirtualClusterTenantDoesNotWake", alertstate="firing"}) or vector(0)"#;
+        json!({"expr": expr, "eval_time": time, "exp_samples": [{"labels": "{}", "value": count}]})
+    };
+    let input = [json!({"series": "vc_manager_longest_wake_seconds", "values": "0+60x30"})];
+    let expectations = [firing_after("10m", 0), firing_after("20m", 1)];
+    test_the_alerts(&json!({"interval": "1m", "input_series": input, "promql_expr_test": expectations}));
+}
+
 #[track_caller]
 fn test_the_alerts(test: &Value) {
     let (file, rules) =
