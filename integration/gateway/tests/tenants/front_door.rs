@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use gateway_integration::behind_the_gateway;
+use gateway_integration::{behind_the_gateway, stage};
 use manager_integration::{Trial, assert_contains};
 use serde_json::json;
 use syncer_integration::manifest::web;
@@ -82,4 +82,34 @@ fn a_tenant_that_moves_in_keeps_its_kubeconfigs_and_nobody_takes_its_names() {
     patch(&trial, json!({"exposure": {"gatewayOnly": true}}));
     eventually_eq("the node port to close", true, || identity(&earlier, "kubernetes").is_err());
     assert_eq!(identity(&trial.tenant(), &own_name), uid);
+}
+
+#[test]
+#[ignore = "slow: waits out an idle time"]
+fn a_load_balancer_stays_after_the_move_and_keeps_its_tenant_awake_until_it_is_closed() {
+    let trial = Trial::running("balanced", &[]);
+    trial.create(&["balanced", "--expose=LoadBalancer", "--timeout=1s"]).fails();
+    trial.await_status("Running", "LoadBalancerPending", "no address yet");
+    // A stand-in for a cloud: it reports an address, which kube-proxy then serves within the lab.
+    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "10.96.0.252"}]}}}).to_string();
+    trial.root().kubectl(&["patch", "service/apiserver-lb", "--subresource=status", "--type=merge", "-p", &status]);
+    trial.create(&["balanced"]).succeeds();
+    let earlier = trial.folder.path().join("earlier");
+    std::fs::copy(trial.kubeconfig(), &earlier).unwrap();
+    let earlier = Cluster::from_kubeconfig(earlier);
+    assert_contains(&earlier.kubectl(&["config", "view"]), "https://10.96.0.252:6443");
+
+    trial.create(&["balanced", "--expose=Gateway"]).succeeds();
+    patch(&trial, json!({"sleep": {"after": "1m"}}));
+    eventually("its reason to stay awake", || {
+        let obstacle = trial.home.field(&trial.object(), ".status.sleep.obstacle");
+        obstacle.contains("gatewayOnly").then_some(()).ok_or(obstacle)
+    });
+    assert_eq!(stage(&trial), "Awake");
+    earlier.get("namespace/default");
+
+    patch(&trial, json!({"exposure": {"gatewayOnly": true}}));
+    eventually_eq("it to sleep", "Asleep", || stage(&trial));
+    assert!(!trial.root().exists("service/apiserver-lb"));
+    trial.tenant().get("namespace/default");
 }

@@ -32,8 +32,11 @@ fn a_sleeper_has_no_pod_and_one_command_brings_everything_back() {
         json!({"tenants": [format!("{home}/deep")], "policy": {"nodePool": {"kubernetes.io/hostname": "node-2"}}});
     let _pool =
         Temporary::new(&trial.home, object("tenancy.x-k8s.io/v1alpha1/TenantGrant", home, json!({"spec": spec})));
-    let diary = "trap 'sleep 2; echo ended >>/data/diary; exit' TERM; echo began >>/data/diary; sleep 3600 & wait";
-    let mut writer = template("db", diary, json!({"spec": {"terminationGracePeriodSeconds": 60}}));
+    // To end well it needs its grace period, and the DNS for longer than that takes to end.
+    let ending = "sleep 10; until nslookup -type=a web.default.svc.cluster.local; do sleep 1; done";
+    let diary =
+        format!("trap '{ending}; echo ended >>/data/diary; exit' TERM; echo began >>/data/diary; sleep 3600 & wait");
+    let mut writer = template("db", &diary, json!({"spec": {"terminationGracePeriodSeconds": 60}}));
     writer["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
     writer["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
     let server = template("web", "echo web >/tmp/index.html; httpd -f -p 8080 -h /tmp", json!({}));
