@@ -13,8 +13,8 @@ use std::hash::Hash;
 
 use tokio::time::Instant;
 
-use self::lane::Standing;
 pub use self::lane::{Cause, Ending, Lane, Request, Share, Started, Urgency};
+use self::lane::{Clock, Standing};
 pub use self::load::Load;
 
 pub type LaneId = u64;
@@ -69,7 +69,7 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
         let placed = self.lanes.get_mut(&id)?;
         let (result, lane) = (edit(&mut placed.lane), &mut placed.lane);
         self.bursts.extend(lane.burst_length().filter(|_| !lane.is_paused).map(|length| (length, id)));
-        lane.longest_burst = self.bursts.last().map_or(0, |(length, _)| *length);
+        lane.longest_burst = longest(&self.bursts);
         placed.turn = lane.can_start(now).then(|| {
             let (standing, clock) = (lane.standing(), lane.standing().clock() as usize);
             lane.service[clock] = lane.service[clock].max(self.service[clock]);
@@ -88,15 +88,23 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
         while let Some(&(_, id)) = self.alarms.first().filter(|(alarm, _)| *alarm <= now) {
             self.edit(id, now, |lane| lane.wake(now));
         }
-        let admitted = Standing::ALL.into_iter().filter(|standing| self.has_room_for(*standing));
-        let first = |standing: Standing| Some((standing.clock(), *self.ready[standing as usize].first()?));
-        let (clock, (service, id)) = admitted.filter_map(first).min()?;
+        let (mut clock, (mut service, mut id)) = self.first_in_line()?;
+        // The longest burst may have changed since a lane was placed, and with it the places that its jobs take.
+        while self.lane(id)?.longest_burst != longest(&self.bursts) {
+            self.edit(id, now, |_| {});
+            (clock, (service, id)) = self.first_in_line()?;
+        }
         self.service[clock as usize] = self.service[clock as usize].max(service);
         Some((id, self.edit(id, now, |lane| lane.start(now))??))
     }
 
     pub fn next_alarm(&self) -> Option<Instant> {
         self.alarms.first().map(|(alarm, _)| *alarm)
+    }
+
+    fn first_in_line(&self) -> Option<(Clock, (u64, LaneId))> {
+        let admitted = Standing::ALL.into_iter().filter(|standing| self.has_room_for(*standing));
+        admitted.filter_map(|standing| Some((standing.clock(), *self.ready[standing as usize].first()?))).min()
     }
 
     /// At most twice as many jobs run as there are workers. The second half is for stalled lanes, so that they hold no
@@ -138,4 +146,8 @@ impl<J: Clone + Ord + Hash> FairQueue<J> {
         }
         self.load.remove(&placed.lane);
     }
+}
+
+fn longest(bursts: &BTreeSet<(usize, LaneId)>) -> usize {
+    bursts.last().map_or(0, |(length, _)| *length)
 }

@@ -231,14 +231,15 @@ impl<J: Clone + Ord + Hash> Lane<J> {
     }
 
     pub fn finish(&mut self, job: J, ending: Ending, now: Instant) {
-        let Some(Record { state: State::Running { again, is_overdue, since }, bytes, .. }) = self.jobs.remove(&job)
+        let Some(Record { state: State::Running { again, is_overdue, since }, urgency, bytes, .. }) =
+            self.jobs.remove(&job)
         else {
             return;
         };
         if let Some(standing) = self.congestion() {
             // Those places are few, so a lane pays for how long it holds one.
             let slow_writes = (now - since).as_millis() / SLOW_WRITE.as_millis();
-            self.charge(standing.clock(), BYTES_PER_JOB * slow_writes as u64);
+            self.charge(standing.clock(), urgency, BYTES_PER_JOB * slow_writes as u64);
         }
         self.running -= 1;
         self.running_bytes -= bytes as usize;
@@ -282,9 +283,9 @@ impl<J: Clone + Ord + Hash> Lane<J> {
     }
 
     pub(super) fn start(&mut self, now: Instant) -> Option<Started<J>> {
-        let bytes = self.jobs.get(self.waiting.values().next()?)?.bytes;
-        self.charge(self.standing().clock(), BYTES_PER_JOB + u64::from(bytes));
-        let ((urgency, _), job) = self.waiting.pop_first()?;
+        let Record { urgency, bytes, .. } = *self.jobs.get(self.waiting.values().next()?)?;
+        self.charge(self.standing().clock(), urgency, BYTES_PER_JOB + u64::from(bytes));
+        let (_, job) = self.waiting.pop_first()?;
         self.waiting_last -= usize::from(urgency == Urgency::Last);
         let record = self.jobs.get_mut(&job)?;
         let State::Waiting { since, .. } = record.state else { return None };
@@ -297,8 +298,9 @@ impl<J: Clone + Ord + Hash> Lane<J> {
 
     /// A job counts for more the longer the backlog behind it, so steady work gets past long bursts even where an equal
     /// share would be too little for it. The root keeps the longest from starving.
-    fn charge(&mut self, clock: Clock, cost: u64) {
-        let factor = (4 * self.backlog() / BURST).isqrt().max(1) as u64;
+    fn charge(&mut self, clock: Clock, urgency: Urgency, cost: u64) {
+        let backlog = if urgency == Urgency::Last { self.backlog() } else { self.backlog_but_last() };
+        let factor = (4 * backlog / BURST).isqrt().max(1) as u64;
         self.service[clock as usize] += factor * cost / u64::from(self.share.weight.max(1));
     }
 
@@ -324,9 +326,9 @@ impl<J: Clone + Ord + Hash> Lane<J> {
         Some(if is_short { Standing::Overtaking } else { Standing::Congested })
     }
 
-    /// `None` unless its writes are slow. What goes last piles up in any lane that is behind, and so says nothing of it.
+    /// `None` unless it has one, and its writes are slow.
     pub(super) fn burst_length(&self) -> Option<usize> {
-        (self.has_burst() && self.time_per_write > SLOW_WRITE).then(|| self.backlog() - self.waiting_last)
+        (self.has_burst() && self.time_per_write > SLOW_WRITE).then(|| self.backlog_but_last())
     }
 
     pub fn has_burst(&self) -> bool {
@@ -335,6 +337,11 @@ impl<J: Clone + Ord + Hash> Lane<J> {
 
     fn backlog(&self) -> usize {
         self.waiting.len() + self.held_back
+    }
+
+    /// What goes last piles up in any lane that is at all behind, and so does not tell a burst from steady work.
+    fn backlog_but_last(&self) -> usize {
+        self.backlog() - self.waiting_last
     }
 
     pub(super) fn waiting(&self) -> usize {

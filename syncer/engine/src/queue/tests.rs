@@ -10,6 +10,8 @@ use super::*;
 const BULK: Request = Request { urgency: Urgency::Bulk, cause: Cause::Other, bytes: 0 };
 const DONE: Ending =
     Ending { next: None, failures: 0, is_up_to_date: false, is_from_scan: false, time_per_write: None };
+const LAST: Request = Request { urgency: Urgency::Last, ..BULK };
+const SLOW: Ending = Ending { time_per_write: Some(Duration::from_millis(500)), ..DONE };
 
 /// A queue at a time that only the test moves.
 struct Rig {
@@ -126,14 +128,14 @@ fn steady_work_keeps_up_beside_slow_bursts_and_takes_none_of_their_places() {
     // Each job takes ten ticks, so the steady lane needs five places, and a sixth for what goes last.
     const TICK: Duration = Duration::from_millis(30);
     let mut rig = Rig::new(32, &[(1, 8, 40), (1, 8, 1000), (1, 8, 1000)]);
-    (0..300).for_each(|job| rig.push(0, 10_000 + job, Request { urgency: Urgency::Last, ..BULK }));
+    (0..300).for_each(|job| rig.push(0, 10_000 + job, LAST));
     let (mut running, mut of_bursts) = (BTreeSet::new(), 0);
     for tick in 0..2000 {
         if tick % 2 == 0 {
             rig.push(0, 100 + tick, BULK);
         }
         if tick % 10 == 0 {
-            rig.push(0, 20_000 + tick, Request { urgency: Urgency::Last, ..BULK });
+            rig.push(0, 20_000 + tick, LAST);
         }
         running.extend(rig.start_all().into_iter().map(|job| (tick + 9, job)));
         rig.now += TICK;
@@ -148,18 +150,34 @@ fn steady_work_keeps_up_beside_slow_bursts_and_takes_none_of_their_places() {
 
 #[test]
 fn short_backlogs_share_a_quarter_of_the_workers_for_as_long_as_a_far_longer_one_runs() {
-    let mut rig = Rig::new(32, &[&[(1, 8, 5000)][..], &[(1, 8, 500); 9]].concat());
+    let mut rig = Rig::new(32, &[&[(1, 8, 5000)][..], &[(1, 8, 500); 60]].concat());
     let mut running = rig.start_all();
+    // The long burst's jobs, all jobs, and the most there were.
     let mut after_slow_writes = |rig: &mut Rig| {
-        for _ in 0..200 {
-            rig.finish(running.remove(0), Ending { time_per_write: Some(Duration::from_millis(500)), ..DONE });
+        let mut most = 0;
+        for _ in 0..400 {
+            rig.finish(running.remove(0), SLOW);
             running.extend(rig.start_all());
+            most = most.max(running.len());
         }
-        (count_of(0, &running), running.len())
+        (count_of(0, &running), running.len(), most)
     };
-    assert_eq!(after_slow_writes(&mut rig), (4, 4 + 8));
+    after_slow_writes(&mut rig);
+    assert_eq!(after_slow_writes(&mut rig), (4, 4 + 8, 4 + 8));
     rig.edit(0, |lane, _| lane.is_paused = true);
-    assert_eq!(after_slow_writes(&mut rig), (0, 4));
+    let (_, all, most) = after_slow_writes(&mut rig);
+    assert!(all == 4 && most <= 4 + 8, "{all}, and {most} at most");
+    rig.edit(0, |lane, _| lane.is_paused = false);
+    let (long, all, most) = after_slow_writes(&mut rig);
+    // The four that were running go on beside.
+    assert!((long, all) == (4, 4 + 8) && most <= 4 + 4 + 8, "{long} of {all}, and {most} at most");
+}
+
+#[test]
+fn waiting_events_make_only_events_count_for_more() {
+    let mut rig = Rig::new(999, &[(1, 999, 15), (1, 999, 0)]);
+    (0..500).for_each(|job| (0..2).for_each(|id| rig.push(id, 1000 + job, LAST)));
+    assert_eq!(count_of(0, &rig.start(17)), 15);
 }
 
 #[test]
@@ -260,23 +278,27 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn no_push_is_lost_and_no_job_runs_twice_at_once(steps in prop::collection::vec((0..4u8, 0..2u64, 0..4u32, any::<bool>()), 0..80)) {
+    fn no_push_is_lost_and_no_job_runs_twice_at_once(steps in prop::collection::vec((0..5u8, 0..2u64, 0..4u32, 0..3usize), 0..80)) {
         let mut rig = Rig::new(2, &[(2, 2, 0), (1, 3, 0)]);
         let (mut owed, mut running) = (HashSet::new(), Vec::new());
-        let drain = std::iter::repeat_n([(1, 0, 0, false), (2, 0, 0, false)], 30).flatten();
-        for (action, lane, job, is_urgent) in steps.into_iter().chain(drain) {
+        let drain = std::iter::repeat_n([(1, 0, 0, 0), (2, 0, 0, 0)], 30).flatten();
+        for (action, lane, job, variant) in steps.into_iter().chain(drain) {
             if action == 0 {
-                rig.push(lane, job, Request { urgency: if is_urgent { Urgency::Urgent } else { Urgency::Bulk }, ..BULK });
+                rig.push(lane, job, Request { urgency: [Urgency::Urgent, Urgency::Bulk, Urgency::Last][variant], ..BULK });
                 owed.insert((lane, job));
             } else if action == 1 && let Some(started) = rig.start(1).pop() {
                 prop_assert!(owed.remove(&started) && !running.contains(&started));
                 running.push(started);
             } else if action == 2 && let Some(started) = running.pop() {
-                rig.finish(started, DONE);
+                rig.finish(started, if variant == 0 { DONE } else { SLOW });
             } else if action == 3 {
                 rig.edit(lane, |lane, _| lane.note_overdue(&job));
+            } else if action == 4 {
+                rig.edit(lane, |lane, _| lane.held_back = [0, 20, 500][variant]);
             }
         }
         prop_assert!(owed.is_empty() && rig.queue.load() == Load::default());
+        (0..2).for_each(|id| rig.edit(id, |lane, _| lane.held_back = 0));
+        prop_assert!(rig.queue.bursts.is_empty());
     }
 }
