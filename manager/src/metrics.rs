@@ -76,7 +76,7 @@ impl Metrics {
 /// Its phase is still `Sleeping`, which raises no other alert.
 fn seconds_of_waking(vc: &VirtualCluster, now: Timestamp) -> Option<i64> {
     let sleep = vc.sleep_status().filter(|sleep| matches!(sleep.stage, SleepStage::Called | SleepStage::Waking))?;
-    Some(now.duration_since(sleep.since.0).as_secs())
+    vc.metadata.deletion_timestamp.is_none().then(|| now.duration_since(sleep.since.0).as_secs())
 }
 
 #[cfg(test)]

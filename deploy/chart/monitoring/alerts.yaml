@@ -29,7 +29,7 @@ groups:
         expr: max(vc_manager_longest_wake_seconds) > 900
         labels: {severity: warning}
         annotations:
-          summary: A sleeping tenant was called over 15 minutes ago, and is not up. Run kubectl vc list -A -o wide.
+          summary: A called tenant has waited for its turn, or been starting, for 15 minutes. Run kubectl vc list -A -o wide.
       - alert: VirtualClusterTenantOutdated
         expr: sum(vc_manager_outdated_tenants) > 0
         for: 1h
