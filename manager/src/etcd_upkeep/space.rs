@@ -34,7 +34,10 @@ fn has_alarm(status: &Status) -> bool {
 }
 
 fn needs_defragmenting(status: &Status, quota: u64) -> bool {
-    is_over(status.size, FILLING, quota) && is_over(status.size.saturating_sub(status.size_in_use), WORTH_IT, quota)
+    let gains_enough = is_over(status.size.saturating_sub(status.size_in_use), WORTH_IT, quota);
+    // An older etcd refuses even deletions while its file is not below the quota, so then any gain counts.
+    let gets_below_quota = status.size >= quota && status.size_in_use < quota;
+    (is_over(status.size, FILLING, quota) && gains_enough) || gets_below_quota
 }
 
 /// It fails a snapshot that is being read. The apiserver drops old history anyway, so this is only for what fills fast.
@@ -106,5 +109,6 @@ mod tests {
         let decide =
             |(size, size_in_use)| needs_defragmenting(&Status { size, size_in_use, ..Status::default() }, 1000);
         assert_eq!([(500, 10), (700, 10), (990, 950)].map(decide), [false, true, false]);
+        assert_eq!([(1000, 990), (1020, 990), (1020, 1010)].map(decide), [true, true, false]);
     }
 }

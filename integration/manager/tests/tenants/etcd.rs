@@ -5,7 +5,7 @@ use std::path::Path;
 
 use manager_integration::{Trial, Witness, assert_contains, container, metrics_of, sum_of};
 use serde_json::json;
-use vc_harness::{Run, eventually};
+use vc_harness::{DEADLINE, Run, eventually, eventually_within};
 
 const QUOTA_MIB: usize = 32;
 
@@ -36,13 +36,11 @@ fn large(name: &str) -> String {
 }
 
 /// The share of its quota that etcd's file takes, as the alert has it.
-fn await_fullness(trial: &Trial, wanted: impl Fn(f64) -> bool) {
-    eventually("etcd's size", || {
-        let metrics = metrics_of("vc-manager", 8080)?;
-        let bytes = |name| sum_of(&metrics, &format!("vc_manager_etcd_{name}_bytes{{tenant=\"{}\"", trial.reference()));
-        let share = bytes("size").zip(bytes("quota")).map(|(size, quota)| size / quota);
-        share.filter(|share| wanted(*share)).ok_or(format!("{share:?}"))
-    });
+fn check_fullness(trial: &Trial, wanted: impl Fn(f64) -> bool) -> Result<f64, String> {
+    let metrics = metrics_of("vc-manager", 8080)?;
+    let bytes = |name| sum_of(&metrics, &format!("vc_manager_etcd_{name}_bytes{{tenant=\"{}\"", trial.reference()));
+    let share = bytes("size").zip(bytes("quota")).map(|(size, quota)| size / quota);
+    share.filter(|share| wanted(*share)).ok_or(format!("its share is {share:?}"))
 }
 
 fn history_never_fills_it(trial: &Trial) {
@@ -65,19 +63,20 @@ fn fill_and_cure(trial: &Trial) {
     let create =
         |number: usize| tenant.command(&["create", "--filename=-"]).input(large(&format!("large-{number}"))).attempt();
     let mut numbers = 0..;
-    // Until no history is left to make room.
-    eventually("etcd to stay full", || {
+    // The manager makes room once a minute, and each time less.
+    eventually_within(2 * DEADLINE, "etcd to stay full", || {
         let refusal =
             numbers.by_ref().take(2 * QUOTA_MIB).find_map(|number| create(number).err()).expect("etcd fills up");
         assert_contains(&refusal, "database space exceeded");
-        await_fullness(trial, |share| share > 0.8);
+        check_fullness(trial, |share| share > 0.8)?;
         trial.poke();
-        doctor(trial).contains("Fix: delete large objects").then_some(()).ok_or("it has room again")
+        doctor(trial).contains("Fix: delete large objects").then_some(()).ok_or("it has room again".to_owned())
     });
 
-    tenant.kubectl(&["delete", "secrets", "--all"]);
+    // The last write may have taken the file past the quota, and the lab's etcd then refuses until it is defragmented.
+    eventually("the deletions", || tenant.try_kubectl(&["delete", "secrets", "--all"]));
     eventually("a write", || create(0));
-    await_fullness(trial, |share| share < 0.4);
+    eventually("the file to shrink", || check_fullness(trial, |share| share < 0.4));
     trial.await_status("Running", "TenantControlPlaneRunning", "");
 }
 
