@@ -73,8 +73,9 @@ fn fill_and_cure(trial: &Trial) {
         doctor(trial).contains("Fix: delete large objects").then_some(()).ok_or("it has room again".to_owned())
     });
 
-    // The last write may have taken the file past the quota, and the lab's etcd then refuses until it is defragmented.
-    eventually("the deletions", || tenant.try_kubectl(&["delete", "secrets", "--all"]));
+    // The lab's etcd refuses deletions while its file is past the quota, where one of them can take it again. So the
+    // first few may get through one at a time, each after the manager has defragmented it.
+    eventually_within(3 * DEADLINE, "the deletions", || tenant.try_kubectl(&["delete", "secrets", "--all"]));
     eventually("a write", || create(0));
     eventually("the file to shrink", || check_fullness(trial, |share| share < 0.4));
     trial.await_status("Running", "TenantControlPlaneRunning", "");
