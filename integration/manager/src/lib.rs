@@ -132,6 +132,13 @@ impl Trial {
         self.home.within(&self.home.field(&self.object(), ".status.clusterNamespace"))
     }
 
+    /// A stand-in for a cloud: it reports an address for this Service, which kube-proxy then serves within the lab.
+    #[track_caller]
+    pub fn give_load_balancer_address(&self, service: &str, address: &str) {
+        let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": address}]}}}).to_string();
+        self.root().kubectl(&["patch", "service", service, "--subresource=status", "--type=merge", "-p", &status]);
+    }
+
     /// Waits until the status has this phase and reason, and a message with `words`.
     #[track_caller]
     pub fn await_status(&self, phase: &str, reason: &str, words: &str) {

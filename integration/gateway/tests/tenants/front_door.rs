@@ -90,9 +90,7 @@ fn a_load_balancer_stays_after_the_move_and_keeps_its_tenant_awake_until_it_is_c
     let trial = Trial::running("balanced", &[]);
     trial.create(&["balanced", "--expose=LoadBalancer", "--timeout=1s"]).fails();
     trial.await_status("Running", "LoadBalancerPending", "no address yet");
-    // A stand-in for a cloud: it reports an address, which kube-proxy then serves within the lab.
-    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "10.96.0.252"}]}}}).to_string();
-    trial.root().kubectl(&["patch", "service/apiserver-lb", "--subresource=status", "--type=merge", "-p", &status]);
+    trial.give_load_balancer_address("apiserver-lb", "10.96.0.252");
     trial.create(&["balanced"]).succeeds();
     let earlier = trial.folder.path().join("earlier");
     std::fs::copy(trial.kubeconfig(), &earlier).unwrap();

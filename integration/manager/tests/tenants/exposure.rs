@@ -1,7 +1,6 @@
 //! Ways into a tenant, each with verified TLS.
 
 use manager_integration::{Trial, assert_contains};
-use serde_json::json;
 use vc_harness::{Run, eventually, lab};
 
 #[test]
@@ -21,9 +20,7 @@ fn by_node_port_load_balancer_and_cluster_ip_and_under_an_extra_name() {
 
     trial.create(&["exposed", "--expose=LoadBalancer", "--timeout=1s"]).fails();
     trial.await_status("Running", "LoadBalancerPending", "no address yet");
-    // A stand-in for a cloud: it reports an address, which kube-proxy then serves within the lab.
-    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "10.96.0.250"}]}}}).to_string();
-    root.kubectl(&["patch", "service/apiserver-lb", "--subresource=status", "--type=merge", "-p", &status]);
+    trial.give_load_balancer_address("apiserver-lb", "10.96.0.250");
     trial.create(&["exposed"]).succeeds();
     assert_eq!(server(), "https://10.96.0.250:6443");
     trial.create(&["exposed", "--port=443"]).succeeds();
@@ -43,8 +40,7 @@ fn a_load_balancer_that_is_there_keeps_its_address() {
     let trial = Trial::running("balanced", &[]);
     let (tenant, root) = (trial.tenant(), trial.root());
     root.kubectl(&["patch", "service/apiserver-svc", "-p", r#"{"spec": {"type": "LoadBalancer"}}"#]);
-    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "10.96.0.251"}]}}}).to_string();
-    root.kubectl(&["patch", "service/apiserver-svc", "--subresource=status", "--type=merge", "-p", &status]);
+    trial.give_load_balancer_address("apiserver-svc", "10.96.0.251");
     trial.create(&["balanced", "--expose=LoadBalancer"]).succeeds();
     assert_contains(&tenant.kubectl(&["config", "view"]), "https://10.96.0.251:6443");
     eventually("the apiserver", || tenant.try_kubectl(&["get", "--raw=/readyz", "--request-timeout=5s"]));
